@@ -1,0 +1,29 @@
+"""Timing and table printing shared by the benchmarks."""
+
+import time
+
+
+def best_time(call, repeats=3):
+    """Seconds for the fastest of ``repeats`` calls, after one call to warm up."""
+    call()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def print_header(*names):
+    print()
+    print_row(*names)
+    print("|" + "---|" * len(names), flush=True)
+
+
+def print_row(*cells):
+    """Print one row of a Markdown table, with floats to three significant figures."""
+    texts = [
+        (f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.3g}") if isinstance(cell, float) else cell
+        for cell in cells
+    ]
+    print("| " + " | ".join(map(str, texts)) + " |", flush=True)

@@ -1,0 +1,173 @@
+"""Saved models: one versioned ``.npz`` file of arrays and JSON settings, with no pickled code."""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+import rctorch
+from rctorch._checks import check_device
+
+FORMAT_NAME = "rctorch-model"
+FORMAT_VERSION = 1
+
+
+class SavedEstimator(BaseEstimator):
+    """An estimator that ``save`` writes and ``load`` reads back."""
+
+    def _fitted_state(self) -> dict[str, Any]:
+        """All that ``fit`` learned: nested dicts, lists, tuples, arrays, tensors, plain values."""
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Undo ``_fitted_state``. Tensors arrive on the CPU, to be moved to ``self.device``."""
+        raise NotImplementedError
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to ``path``, which is replaced only once the file is whole."""
+        check_is_fitted(self)
+        arrays: dict[str, Any] = {}
+        header = {
+            "format": FORMAT_NAME,
+            "version": FORMAT_VERSION,
+            "library": rctorch.__version__,
+            "model": _encode(self, arrays, type(self).__name__),
+        }
+        arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
+        target = Path(path).resolve()
+        if not target.parent.is_dir():
+            raise FileNotFoundError(f"Cannot save to {path}: create its folder first.")
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("xb") as file:
+                np.savez(file, allow_pickle=False, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str], device: str | torch.device | None = None) -> Any:
+    """Read an estimator that ``save`` wrote. No code from the file is run.
+
+    The model goes to ``device``. By default that is the device it was saved from, or the CPU
+    if this machine lacks that card.
+    """
+    if device is not None:
+        check_device(device)
+    with Path(path).open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] != FORMAT_NAME:
+                raise KeyError("format")
+            if header["version"] <= FORMAT_VERSION:
+                return _decode(header["model"], archive, device)
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            AttributeError,
+            EOFError,
+            LookupError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise ValueError(
+                f"{path} is not a whole rctorch model: it is truncated, damaged, or from another "
+                "program. Copy it again, or write it anew with model.save(path)."
+            ) from error
+    raise ValueError(
+        f"{path} has format {header['version']}, and rctorch {rctorch.__version__} reads formats "
+        f"up to {FORMAT_VERSION}. Upgrade the library to open it."
+    )
+
+
+def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
+    """Turn ``value`` into JSON, moving its arrays into ``arrays``."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, torch.device):
+        return str(value)
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return None  # fit has already drawn its seed from it
+    if isinstance(value, list | tuple):
+        items = [_encode(item, arrays, name) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict):
+        return {"dict": {key: _encode(item, arrays, key) for key, item in value.items()}}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"objects": _encode(value.tolist(), arrays, name)}
+    if isinstance(value, np.ndarray | torch.Tensor):
+        key = f"array{len(arrays)}"
+        arrays[key] = value if isinstance(value, np.ndarray) else value.numpy(force=True)
+        return {"array" if isinstance(value, np.ndarray) else "tensor": key}
+    if isinstance(value, SavedEstimator) and type(value) is _estimator_class(type(value).__name__):
+        fitted = any(attribute.endswith("_") for attribute in vars(value))
+        parts = {
+            "class": type(value).__name__,
+            "settings": value.get_params(deep=False),
+            "output": getattr(value, "_sklearn_output_config", {}).get("transform"),
+            "state": value._fitted_state() if fitted else None,
+        }
+        return {"estimator": {key: _encode(part, arrays, key) for key, part in parts.items()}}
+    raise TypeError(
+        f"Cannot save {name}={value!r}: a model file holds arrays and plain settings, never code. "
+        "Use a built-in choice instead, or pickle the model if you trust whoever handles the file."
+    )
+
+
+def _decode(value: Any, archive: Any, device: str | torch.device | None) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, archive, device) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    match kind:
+        case "tuple":
+            return tuple(_decode(content, archive, device))
+        case "dict":
+            return {key: _decode(item, archive, device) for key, item in content.items()}
+        case "objects":
+            return np.array(_decode(content, archive, device), dtype=object)
+        case "array":
+            return archive[content]
+        case "tensor":
+            return torch.from_numpy(archive[content])
+        case "estimator":
+            return _rebuild(_decode({"dict": content}, archive, device), device)
+    raise KeyError(kind)
+
+
+def _rebuild(parts: dict[str, Any], device: str | torch.device | None) -> SavedEstimator:
+    settings = parts["settings"]
+    if "device" in settings:
+        try:
+            settings["device"] = str(check_device(device or settings["device"]))
+        except ValueError:
+            settings["device"] = "cpu"
+    model = _estimator_class(parts["class"])(**settings)
+    if parts["output"] is not None:
+        model.set_output(transform=parts["output"])
+    if parts["state"] is not None:
+        model._restore(parts["state"])
+    return model
+
+
+def _estimator_class(name: str) -> Any:
+    """The library's own estimator of that name, or None: a file can name nothing else."""
+    from rctorch import estimators
+
+    found = getattr(estimators, name) if name in estimators.__all__ else None
+    return found if isinstance(found, type) and issubclass(found, SavedEstimator) else None

@@ -1,0 +1,89 @@
+"""Checks on settings and sizes, whose errors name the cause and the remedy."""
+
+import math
+import os
+from collections.abc import Collection
+from importlib import import_module
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def check_number(
+    name: str,
+    value: Any,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    integer: bool = False,
+    above: bool = False,
+    also: Collection[str | None] = (),
+) -> None:
+    """Require a finite number in ``[low, high]``, or one of the values in ``also``.
+
+    With ``above``, the number must exceed ``low``.
+    """
+    if isinstance(value, str | None) and value in also:
+        return
+    number: Any = value
+    numeric = isinstance(value, Integral if integer else Real) and not isinstance(value, bool)
+    if numeric and math.isfinite(number) and low <= number <= high and not (above and value == low):
+        return
+    limits = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []
+    limits += [f"at most {high:g}"] if high < math.inf else []
+    kind = "a whole number" if integer else "a finite number"
+    wanted = f"{kind}, {' and '.join(limits)}" if limits else kind
+    others = "".join(f", or {other!r}" for other in also)
+    raise ValueError(f"{name} must be {wanted}{others}; got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Require one of ``choices``, which are strings, booleans or None."""
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
+        listed = ", ".join(repr(choice) for choice in choices)
+        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def check_device(device: str | torch.device) -> torch.device:
+    """Return ``device`` if it is the CPU or a CUDA card that this machine has."""
+    wrong = f"device must be 'cpu', 'cuda' or 'cuda:<index>'; got {device!r}."
+    try:
+        resolved = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(wrong) from error
+    if resolved.type not in ("cpu", "cuda"):
+        raise ValueError(wrong)
+    if resolved.type == "cuda" and (resolved.index or 0) >= (found := torch.cuda.device_count()):
+        raise ValueError(
+            f"device={device!r} is not available: PyTorch finds {found} CUDA cards. "
+            "Use device='cpu', or install a CUDA build of PyTorch on a machine with a card."
+        )
+    return resolved
+
+
+def check_memory(
+    n_bytes: float, what: str, remedy: str, device: torch.device | None = None
+) -> None:
+    """Refuse a request for more than 80% of the memory that ``device`` has in all."""
+    if device is not None and device.type == "cuda" and torch.cuda.is_available():
+        total = torch.cuda.get_device_properties(device).total_memory
+    elif hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    else:  # Windows has no sysconf
+        total = 64 * 2**30
+    if n_bytes > 0.8 * total:
+        raise MemoryError(
+            f"{what} would need {n_bytes / 2**30:,.1f} GiB, and the limit here is "
+            f"{0.8 * total / 2**30:,.1f} GiB. {remedy}"
+        )
+
+
+def import_extra(module: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to get it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{purpose} needs {module}. Run: pip install {module}") from error

@@ -1,0 +1,72 @@
+"""The fused schedule: serial numba kernels over the tensors' own memory, on a thread pool."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+import numba
+import torch
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
+COMPILER_OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+    "error_model": "numpy",
+}
+
+_fusing: ContextVar[bool] = ContextVar("fusing", default=True)
+
+
+def formula(function: Function) -> Function:
+    """Let kernels call a plain function, which stays callable on tensors and arrays."""
+    return cast(Function, register_jitable(**COMPILER_OPTIONS)(function))
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a serial loop on first use, and keep it on disk where a folder is writable."""
+    try:
+        return numba.njit(function, nogil=True, cache=True, **COMPILER_OPTIONS)
+    except RuntimeError:  # numba found no writable cache folder
+        return numba.njit(function, nogil=True, **COMPILER_OPTIONS)
+
+
+def can_fuse(*tensors: torch.Tensor) -> bool:
+    """Whether these are plain CPU tensors, none of which needs a gradient."""
+    tracking = torch.is_grad_enabled()
+    return _fusing.get() and all(
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.dtype not in (torch.float16, torch.bfloat16)
+        and not (tracking and tensor.requires_grad)
+        for tensor in tensors
+    )
+
+
+@contextmanager
+def torch_loops() -> Iterator[None]:
+    """Run CPU work through the torch loops, as CUDA does, to compare the two schedules."""
+    token = _fusing.set(False)
+    try:
+        yield
+    finally:
+        _fusing.reset(token)
+
+
+def in_threads(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map ``task`` over ``items`` on up to ``torch.get_num_threads()`` threads, keeping order.
+
+    Ctrl-C waits for the running tasks, so each should last well under a second. The pool lives
+    for one call, because a lasting one would be dead in a forked child.
+    """
+    items = list(items)
+    n_threads = min(torch.get_num_threads(), len(items))
+    if n_threads <= 1:
+        return [task(item) for item in items]
+    with ThreadPoolExecutor(n_threads) as pool:
+        return list(pool.map(task, items))
