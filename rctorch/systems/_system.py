@@ -1,0 +1,98 @@
+"""What every system shares: named parameters, variants, and one calling convention."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rctorch._checks import check_memory, check_number
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class System:
+    """A simulator: ``system(n_steps, n_replicates)`` gives ``(n_replicates, n_steps, d)``.
+
+    Attributes
+    ----------
+    equation : the definition of the dynamics; its docstring states them.
+    dt : time between two rows.
+    start : the first row, ``(d,)``.
+    parameters : the values that ``equation`` takes last, by name and in order.
+    find_states : gives the stable states from the parameters.
+    n_hidden : the number of variables that follow the ``d`` observed ones.
+    """
+
+    equation: Callable[..., None]
+    dt: float
+    start: tuple[float, ...]
+    parameters: Mapping[str, float]
+    find_states: Callable[..., ArrayLike]
+    n_hidden: int = 0
+
+    @property
+    def stable_states(self) -> np.ndarray:
+        """The stable states without noise, ``(n_states, d)``, sorted by the first column."""
+        states = np.array(self.find_states(**self.parameters), dtype=np.float64)
+        return states.reshape(-1, len(self.start))
+
+    def variant(self, **changes: float) -> Self:
+        """The same system with other parameters, or another ``dt``."""
+        for name, value in changes.items():
+            if name != "dt" and name not in self.parameters:
+                known = ", ".join([*self.parameters, "dt"])
+                raise TypeError(f"{self!r} has no parameter {name!r}. It has: {known}.")
+            low = 0 if name in ("dt", "noise") else -np.inf
+            check_number(name, value, low, above=name == "dt")
+        dt = float(changes.pop("dt", self.dt))
+        return replace(self, dt=dt, parameters={**self.parameters, **changes})
+
+    def __call__(
+        self,
+        n_steps: int,
+        n_replicates: int = 1,
+        *,
+        start: ArrayLike | None = None,
+        random_state: Any = None,
+        **changes: float,
+    ) -> np.ndarray:
+        """Simulate independent paths, as a float64 array ``(n_replicates, n_steps, d)``.
+
+        Row 0 is ``start``: one point, or one for each path. ``random_state`` is a seed or a NumPy
+        generator. Other keywords change parameters, as in ``variant``.
+        """
+        check_number("n_steps", n_steps, 1, integer=True)
+        check_number("n_replicates", n_replicates, 1, integer=True)
+        system = self.variant(**changes)
+        d = len(self.start)
+        check_memory(
+            8.0 * n_replicates * (int(n_steps) * d + self.n_hidden),
+            f"{n_replicates:,} paths of {n_steps:,} steps",
+            "Ask for fewer paths or steps at a time.",
+        )
+        first = np.asarray(self.start if start is None else start, dtype=np.float64)
+        shapes = [(d,), (1, d), (n_replicates, d)] + [(), (n_replicates,)] * (d == 1)
+        if first.shape not in shapes or not np.isfinite(first).all():
+            raise ValueError(
+                f"start must be finite, with shape ({d},) or ({n_replicates}, {d}); "
+                f"got shape {first.shape}."
+            )
+        paths = np.empty((n_replicates, n_steps, d))
+        paths[:, 0] = first.reshape(-1, d)
+        system._fill(paths, np.random.default_rng(random_state))
+        if not np.isfinite(paths[:, -1]).all():
+            raise ValueError(f"{system!r} diverged. Lower dt, or start nearer to a stable state.")
+        return paths
+
+    def _fill(self, paths: np.ndarray, generator: np.random.Generator) -> None:
+        """Continue each path from its first row, in place."""
+        raise NotImplementedError
+
+    def _values(self) -> tuple[float, ...]:
+        return tuple(float(value) for value in self.parameters.values())
+
+    def __repr__(self) -> str:
+        settings = {**self.parameters, "dt": self.dt}
+        listed = ", ".join(f"{name}={value:g}" for name, value in settings.items())
+        return f"{self.equation.__name__.lstrip('_')}({listed})"
