@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+import numba
 import numpy as np
 
-from rctorch._fused import formula, kernel
+from rctorch._fused import COMPILER_OPTIONS, formula, kernel
 from rctorch.systems._system import System
 
 _BLOCK_DRAWS = 2**16
@@ -52,6 +53,9 @@ def _time_loop(equation: Callable[..., None]) -> Callable[..., None]:
 
 
 def compile_around(loop: Callable[..., None], equation: Callable[..., None]) -> Callable[..., None]:
-    """Compile a loop that calls ``equation``, with a cache file of its own."""
-    loop.__qualname__ = f"{loop.__name__}_{equation.__name__}"
+    """Compile a loop that calls ``equation``."""
+    # numba's disk cache would miss an edit to an equation in a user's own file.
+    if not equation.__module__.startswith("rctorch."):
+        return numba.njit(loop, nogil=True, **COMPILER_OPTIONS)
+    loop.__qualname__ = f"{loop.__name__}_{equation.__name__}"  # a cache file for each system
     return kernel(loop)
