@@ -1,0 +1,78 @@
+"""The formulas of one step. Each works on tensors and inside kernels alike."""
+
+from typing import Any
+
+import torch
+from numba import types
+from numba.extending import overload
+
+from rctorch._fused import COMPILER_OPTIONS, formula
+from rctorch._lanes import Lanes, limit
+
+
+def tanh(x: Any) -> Any:
+    return torch.tanh(x)
+
+
+@overload(tanh, jit_options=COMPILER_OPTIONS)
+def _tanh_of_lanes(x: Any) -> Any:
+    """Lambert's continued fraction at x / 2ⁿ, then tanh 2y = 2 tanh y / (1 + tanh² y), n times.
+
+    Kept as a ratio p / q throughout, it needs one division, and is exact to a few roundings.
+    """
+    if not isinstance(x, Lanes):
+        return None
+    saturation, n_doublings = (9.0, 1) if x.dtype == types.float32 else (19.0, 3)
+    h = 0.5**n_doublings
+    p1, p3, p5, p7 = h, h**3 * 17325 / 135135, h**5 * 378 / 135135, h**7 / 135135
+    q2, q4, q6 = h**2 * 62370 / 135135, h**4 * 3150 / 135135, h**6 * 28 / 135135
+
+    def rational(x: Any) -> Any:
+        y = limit(x, saturation)
+        square = y * y
+        p = y * (p1 + square * (p3 + square * (p5 + square * p7)))
+        q = 1.0 + square * (q2 + square * (q4 + square * q6))
+        for _ in range(n_doublings):
+            p, q = (p + p) * q, p * p + q * q
+        return p / q
+
+    return rational
+
+
+@formula
+def leaky_update(state: Any, drive: Any, leak_rate: Any) -> Any:
+    """Eq. 2: ``(1 - α) r + α tanh(drive)``."""
+    return state + leak_rate * (tanh(drive) - state)
+
+
+@formula
+def child_node(node: Any, key: Any, threshold: Any) -> Any:
+    """One level down a binary tree that is stored level by level."""
+    return 2 * node + 1 + (key > threshold)
+
+
+@formula
+def onto_circle(cosine: Any, sine: Any) -> Any:
+    """The nearest point of the unit circle."""
+    radius = (cosine * cosine + sine * sine + 1e-30) ** 0.5
+    return cosine / radius, sine / radius
+
+
+@formula
+def scramble(word: Any) -> Any:
+    """The SplitMix64 finaliser, on signed 64-bit words (the masks make the shifts logical)."""
+    word = (word ^ ((word >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
+    word = (word ^ ((word >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
+    return word ^ ((word >> 31) & 0x1FFFFFFFF)
+
+
+@formula
+def random_word(stream: Any, counter: Any) -> Any:
+    """Word number ``counter`` of a stream. Draws thus depend on no device, thread or block size."""
+    return scramble(stream ^ (counter * -0x61C8864680B583EB))
+
+
+@formula
+def pick(word: Any, count: Any) -> Any:
+    """A uniform index below ``count``, from a random word."""
+    return ((word & 0x7FFFFFFF) * count) >> 31

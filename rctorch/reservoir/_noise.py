@@ -1,0 +1,133 @@
+"""The separated noise, drawn again where the slow model is in a like situation."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rctorch._checks import check_number
+from rctorch.reservoir._buffers import SizedByState
+from rctorch.reservoir._formulas import child_node, pick
+from rctorch.reservoir._kernels import Leaves
+
+
+class ResidualNoise(SizedByState):
+    """Draws whole rows of ``residuals`` (Eq. 7), from all of them or from a leaf of similar ones.
+
+    Parameters
+    ----------
+    residuals : tensor of shape (T, d)
+    keys : tensor of shape (T, d) or (T, 2 d), optional
+        For each residual, the value that was predicted, and optionally the predicted increment.
+        Rows are split at the median of their widest key, again and again. Without keys the noise
+        is pooled, as in the paper.
+    leaf_size : int
+        Leaves hold between this many rows and twice as many, or more where keys tie.
+    key_weights : tensor with one value per key, optional
+        Multiplies each key's spread when the widest is chosen.
+    """
+
+    resizable = Leaves._fields
+    split_keys: Tensor
+    thresholds: Tensor
+    leaf_starts: Tensor
+    leaf_sizes: Tensor
+    residuals: Tensor
+
+    def __init__(
+        self,
+        residuals: Tensor,
+        keys: Tensor | None = None,
+        leaf_size: int = 100,
+        key_weights: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        check_number("leaf_size", leaf_size, 1, integer=True)
+        if residuals.ndim != 2 or not residuals.numel():
+            raise ValueError(f"residuals must have shape (T, d); got {tuple(residuals.shape)}.")
+        n_rows, n_columns = residuals.shape
+        if keys is not None and keys.shape not in ((n_rows, n_columns), (n_rows, 2 * n_columns)):
+            raise ValueError(
+                f"keys must have shape {(n_rows, n_columns)} or {(n_rows, 2 * n_columns)}; "
+                f"got {tuple(keys.shape)}."
+            )
+        rows = residuals.numpy(force=True)
+        depth = 0 if keys is None else max(0, (n_rows // leaf_size).bit_length() - 1)
+        columns = np.ascontiguousarray((rows if keys is None else keys.numpy(force=True)).T)
+        weights = np.ones(len(columns)) if key_weights is None else key_weights.numpy(force=True)
+        split_keys, thresholds, order, sizes = _grow_tree(columns, weights, depth)
+        # Sorted leaves make a draw a quantile, so that like models with one seed give like paths.
+        order = _sort_within(order, sizes, _ranks(rows[:, 0]))
+        starts = np.cumsum(sizes) - sizes
+        parts = Leaves(split_keys, thresholds.astype(rows.dtype), starts, sizes, rows[order])
+        for name, part in parts._asdict().items():
+            self.register_buffer(name, torch.from_numpy(part).to(residuals.device))
+
+    def extra_repr(self) -> str:
+        return f"n_rows={len(self.residuals)}, n_leaves={len(self.leaf_sizes)}"
+
+    def forward(self, keys: Tensor, words: Tensor) -> Tensor:
+        """One row ``(B, d)`` for each of ``keys`` ``(B, 2 d)``, chosen by random int64 ``words``."""
+        node = torch.zeros_like(words)
+        n_splits = len(self.thresholds)
+        for _ in range(n_splits.bit_length()):
+            key = keys.gather(1, self.split_keys[node, None])[:, 0]
+            node = child_node(node, key, self.thresholds[node])
+        leaf = node - n_splits
+        return self.residuals[self.leaf_starts[leaf] + pick(words, self.leaf_sizes[leaf])]
+
+    def packed(self) -> Leaves:
+        """The arrays as the fused loop reads them."""
+        return Leaves(*(getattr(self, name).numpy(force=True) for name in Leaves._fields))
+
+
+def _ranks(values: np.ndarray) -> NDArray[np.int64]:
+    ranks = np.empty(len(values), np.int64)
+    ranks[values.argsort()] = np.arange(len(values))
+    return ranks
+
+
+def _sort_within(order: np.ndarray, sizes: np.ndarray, ranks: np.ndarray) -> NDArray[np.int64]:
+    """Reorder the rows of each node, which lie side by side in ``order``, by their ranks."""
+    nodes = np.repeat(np.arange(len(sizes)), sizes)
+    return order[(nodes * len(order) + ranks[order]).argsort()]
+
+
+def _grow_tree(keys: np.ndarray, weights: np.ndarray, depth: int) -> tuple[np.ndarray, ...]:
+    """A full binary tree over ``keys`` ``(k, T)``, level by level.
+
+    Returns each split's key and threshold, the rows in the order of the leaves, and leaf sizes.
+    """
+    n_rows = keys.shape[1]
+    order, sizes = np.arange(n_rows), np.array([n_rows])
+    split_keys, thresholds = np.zeros(2**depth - 1, np.int64), np.full(2**depth - 1, np.inf)
+    for level in range(depth):
+        first_node, starts = 2**level - 1, np.cumsum(sizes) - sizes
+        filled = np.flatnonzero(sizes)
+        sorted_keys = keys[:, order].astype(np.float64)
+        sums, squares = (np.add.reduceat(sorted_keys**p, starts[filled], axis=1) for p in (1, 2))
+        widest = ((squares - sums**2 / sizes[filled]) * weights[:, None] ** 2).argmax(axis=0)
+        left = sizes.copy()
+        for node, key in zip(filled.tolist(), widest.tolist(), strict=True):
+            rows = slice(starts[node], starts[node] + sizes[node])
+            values = sorted_keys[key, rows]
+            threshold = _middle_gap(np.sort(values))
+            goes_left = values <= threshold
+            order[rows] = np.concatenate([order[rows][goes_left], order[rows][~goes_left]])
+            left[node] = np.count_nonzero(goes_left)
+            split_keys[first_node + node], thresholds[first_node + node] = key, threshold
+        sizes = np.stack([left, sizes - left], axis=1).ravel()
+    return split_keys, thresholds, order, sizes
+
+
+def _middle_gap(ascending: np.ndarray) -> float:
+    """A threshold near the median that keeps tied values, as quantised data gives, together."""
+    middle = len(ascending) // 2
+    tie = 1e-6 * max(abs(ascending[0]), abs(ascending[-1]))  # rounding in float32
+    if middle and ascending[middle] - ascending[middle - 1] > tie:
+        return (ascending[middle - 1] + ascending[middle]) / 2
+    gaps = np.flatnonzero(np.diff(ascending) > tie)
+    if not len(gaps):
+        return np.inf
+    at = gaps[np.abs(gaps + 1 - middle).argmin()]
+    return (ascending[at] + ascending[at + 1]) / 2
