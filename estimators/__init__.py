@@ -1,5 +1,6 @@
 """scikit-learn estimators over the PyTorch modules."""
 
 from rctorch.estimators._storage import load
+from rctorch.estimators._tepc import TEPCTransformer
 
-__all__ = ["load"]
+__all__ = ["TEPCTransformer", "load"]

@@ -1,0 +1,280 @@
+"""Chaotic-oscillator features as a scikit-learn transformer."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import sklearn
+import torch
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rctorch._checks import check_choice, check_device
+from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings
+from rctorch.estimators._conversion import draw_seed, like_input, to_host
+from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
+from rctorch.estimators._storage import SavedEstimator
+from rctorch.oscillators import as_graph
+
+
+class TEPCTransformer(TransformerMixin, SavedEstimator):
+    """Topology-enabled predictions from chaos: features from oscillators coupled by the data.
+
+    ``fit`` joins the training rows into graphs at several scales, puts a chaotic oscillator on
+    each row, integrates the networks and keeps their states. ``transform`` joins each row to the
+    training rows in the same way, and lets their kept states drive its own oscillator, which
+    does not act back. The features are statistics of that oscillator's x over time.
+
+    So a row's features depend neither on the other rows of a batch nor on the order of the
+    training rows, and ``fit_transform`` equals ``fit`` then ``transform``. Duplicate training
+    rows count once. No labels are used.
+
+    Parameters
+    ----------
+    geometry : {"samples", "spatial"}
+        Whether rows are samples (80 features by default) or the points of one structure, such
+        as atoms (18 features, unchanged by rotation). Fit each structure anew.
+    metric : {"euclidean", "cosine", "correlation", "precomputed"}
+        With "precomputed", X holds distances to the training rows.
+    n_components : int or None
+        With more columns than this, distances are Euclidean between half-whitened principal
+        components scaled to unit length, and the metric only says how rows are normalised
+        first. None takes the metric's distances between the rows as they are.
+    filtration : {"auto", "neighbors", "radius", "equal_width", None}
+        The family of graphs. "auto" is "neighbors" for samples and "radius" for a structure.
+        "equal_width" is the paper's (Eq. 10, 11) and None is one graph; both hold all pairs.
+    scales : sequence, int or "auto"
+        Neighbour counts (3, 6, 12, 24); radii in median nearest-neighbour distances
+        (1.3, 2.6, 5.2); or the number of equal-width levels (5), the last of which is empty.
+    kernel : {"auto", "cutoff", "exponential", "power"}
+        The weight of an edge (Eq. 1 to 3). "auto" falls to zero at the edge of each
+        neighbourhood, or is "exponential" where all pairs are held.
+    sigma : float or "auto"
+        The kernel's length. "auto" is the median distance of the pairs that are looked at.
+    exponent : float or "auto"
+        κ of the exponential kernel (1), or υ of the power law (2).
+    edges : {"weighted", "binary"}
+    normalize : bool
+        Divide each row of weights by its sum.
+    oscillator : {"lorenz", "lorenz60", "rossler", "chen"}, Oscillator or callable
+    constants, coupling, coupling_matrix, method, dt, substeps
+        As in ``rctorch.OscillatorNetwork``.
+    start : {"data", "perturbative", "random"}
+        "data" moves each start by the row's coordinates or, in a structure, by its degrees.
+        "perturbative" runs the network once per row, with that row at one and the rest at zero.
+        "random" draws each start from the seed and a hash of the row.
+    n_replicas : int or "auto"
+        Differently started copies of each network: 10, or one per scale in a structure.
+    n_steps : int or "auto"
+        Steps of ``dt``. Far beyond the oscillator's own (20 for Lorenz), chaos amplifies rounding.
+    statistics : sequence of {"mean", "std", "var", "min", "max", "median"}
+    center : bool
+        Subtract each feature's mean over the training network, as ``SVC``'s defaults need.
+    output : {"features", "trajectories"}
+        "trajectories" gives x itself, ``(n, n_steps + 1, scales x replicas)``.
+    neighbors : transformer, optional
+        An approximate search that follows ``KNeighborsTransformer``, such as pynndescent's.
+        A copy is used, with its ``n_neighbors`` set to what the scales need.
+    device : str
+    random_state : int, generator or None
+    verbose : bool
+
+    Attributes
+    ----------
+    embedding_ : rctorch.embedding.ChaoticEmbedding
+        Its ``settings`` have "auto" filled in.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X = load_digits().data
+    >>> TEPCTransformer().fit(X[:1000]).transform(X[1000:]).shape
+    (797, 80)
+    """
+
+    def __init__(
+        self,
+        *,
+        geometry: str = "samples",
+        metric: str = "euclidean",
+        n_components: int | None = 30,
+        filtration: str | None = "auto",
+        scales: Any = "auto",
+        kernel: str = "auto",
+        sigma: float | str = "auto",
+        exponent: float | str = "auto",
+        edges: str = "weighted",
+        normalize: bool = True,
+        oscillator: Any = "lorenz",
+        constants: Any = None,
+        coupling: float | str = "auto",
+        coupling_matrix: Any = None,
+        start: str = "data",
+        n_replicas: int | str = "auto",
+        method: str = "rk4",
+        dt: float | str = "auto",
+        n_steps: int | str = "auto",
+        substeps: int | str = "auto",
+        statistics: Any = ("mean", "std"),
+        center: bool = True,
+        output: str = "features",
+        neighbors: Any = None,
+        device: str | torch.device = "cpu",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.geometry = geometry
+        self.metric = metric
+        self.n_components = n_components
+        self.filtration = filtration
+        self.scales = scales
+        self.kernel = kernel
+        self.sigma = sigma
+        self.exponent = exponent
+        self.edges = edges
+        self.normalize = normalize
+        self.oscillator = oscillator
+        self.constants = constants
+        self.coupling = coupling
+        self.coupling_matrix = coupling_matrix
+        self.start = start
+        self.n_replicas = n_replicas
+        self.method = method
+        self.dt = dt
+        self.n_steps = n_steps
+        self.substeps = substeps
+        self.statistics = statistics
+        self.center = center
+        self.output = output
+        self.neighbors = neighbors
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @classmethod
+    def from_preset(cls, name: str, **changes: Any) -> "TEPCTransformer":
+        """The paper's settings for "eeg", "proteins", "cells" or "images", with any ``changes``.
+
+        "cells" expects log counts, and "images" a 3-D UMAP embedding.
+        """
+        check_choice("The preset", name, PRESETS)
+        return cls(**PRESETS[name] | changes)
+
+    def fit(self, X: Any, y: Any = None) -> "TEPCTransformer":
+        """Integrate the networks of the rows of X, ``(n, columns)``. ``y`` is ignored."""
+        with keeping_old_fit(self):
+            self._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """``fit`` then ``transform``, with one neighbour search."""
+        with keeping_old_fit(self):
+            rows, transform_training_rows = self._fit(X)
+            self._check_output()
+            return _convert(transform_training_rows(), rows, X)
+
+    def transform(self, X: Any) -> Any:
+        """The features of each row, in float32 if X is, and as a tensor if X is one."""
+        check_is_fitted(self)
+        self._check_output()
+        rows = self._validate(X, self.embedding_.settings, reset=False)
+        return _convert(self.embedding_.transform(rows, self.verbose), rows, X)
+
+    def graphs(self, X: Any) -> list[scipy.sparse.csr_array]:
+        """The weights from the rows of X to the training rows, one sparse matrix per scale."""
+        check_is_fitted(self)
+        return self.embedding_.graphs(self._validate(X, self.embedding_.settings, reset=False))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names such as ``scale0_replica3_mean``; for trajectories, those of the channels."""
+        check_is_fitted(self)
+        if input_features is not None:
+            if not np.array_equal(
+                input_features, getattr(self, "feature_names_in_", input_features)
+            ):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to {self.n_features_in_}."
+                )
+        return np.array(self.embedding_.feature_names(), dtype=object)
+
+    def _fit(self, X: Any) -> tuple[Any, Any]:
+        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        embedding = ChaoticEmbedding(
+            settings, draw_seed(self.random_state), check_device(self.device)
+        )
+        self._check_neighbors(embedding.settings)
+        rows = self._validate(X, settings, reset=True)
+        transform_training_rows = embedding.fit(rows, self.neighbors, self.verbose)
+        self.embedding_ = embedding
+        return rows, transform_training_rows
+
+    def _validate(self, X: Any, settings: Settings, reset: bool) -> Any:
+        if isinstance(X, torch.Tensor) and X.layout != torch.strided:
+            X = as_graph(X).to_scipy()
+        precomputed = settings.metric == "precomputed"
+        if precomputed and scipy.sparse.issparse(X):
+            raise ValueError(
+                "metric='precomputed' needs a dense matrix: a sparse one leaves distances out."
+            )
+        rows = validate_data(
+            self,
+            to_host(X),
+            reset=reset,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_non_negative=precomputed,
+        )
+        if precomputed and reset:
+            square = rows.shape[0] == rows.shape[1]
+            if not square or rows.diagonal().max() > 1e-3 * rows.max():
+                raise ValueError(
+                    "metric='precomputed' needs a square matrix of distances, with zeros on its "
+                    f"diagonal; got shape {rows.shape}. For similarities s, pass 1 - s."
+                )
+        return rows
+
+    def _check_neighbors(self, settings: Settings) -> None:
+        if self.neighbors is None:
+            return
+        if settings.filtration != "neighbors":
+            raise ValueError(f"neighbors has no use with filtration={settings.filtration!r}.")
+        if not all(hasattr(self.neighbors, name) for name in ("n_neighbors", "fit_transform")):
+            raise ValueError(
+                "neighbors must be None or a transformer like KNeighborsTransformer; got "
+                f"{self.neighbors!r}. The neighbour counts are set by scales."
+            )
+
+    def _check_output(self) -> None:
+        default = sklearn.get_config()["transform_output"]
+        container = getattr(self, "_sklearn_output_config", {}).get("transform", default)
+        if self.embedding_.settings.output == "trajectories" and container != "default":
+            raise ValueError(
+                f"output='trajectories' has three axes, which a {container} table cannot hold. "
+                "Call set_output(transform='default') on this step."
+            )
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return input_state(self) | {"embedding": self.embedding_.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        restore_input(self, state)
+        self.embedding_ = ChaoticEmbedding.from_state(state["embedding"], self.device)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "embedding_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        precomputed = self.metric == "precomputed"
+        tags.input_tags.sparse = not precomputed
+        tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _convert(result: torch.Tensor, rows: Any, X: Any) -> Any:
+    return like_input(result.float() if rows.dtype == np.float32 else result.double(), X)

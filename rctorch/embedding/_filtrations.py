@@ -1,0 +1,127 @@
+"""Families of graphs, one per scale, from the distances between pairs of points."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from rctorch._checks import check_number
+from rctorch.embedding._kernels import biweight_kernel, presence, shifted_exponential_kernel
+from rctorch.oscillators import Graph, as_graph
+
+# weigh(distances, reach): the weights of pairs that lie within reach
+Weigh = Callable[[Tensor, Any], Tensor]
+
+# A neighbour nearer than this share of the local scale begins to count as a copy.
+COPY_RANGE = 0.05
+_TINY = 1e-300
+
+
+def neighbor_filtration(
+    distances: Tensor,
+    indices: Tensor,
+    n_points: int,
+    counts: Sequence[int],
+    weigh: Weigh = shifted_exponential_kernel,
+) -> list[Graph]:
+    """Directed graphs that join each row to its k nearest points, for each k in ``counts``.
+
+    ``distances`` and ``indices`` are ``(n_rows, n_candidates)``, nearest first, as
+    ``nearest_neighbors`` gives them. The reach is the distance to neighbour k + 1, and points
+    at that distance are left out, so ties do not depend on order. A row's copies do not count.
+    """
+    present, reaches = rank_distances(distances, [count + 1 for count in counts])
+    graphs = []
+    for reach in reaches[:, :, None].unbind(1):
+        inside = (distances < reach * (1 - 1e-6)) & (present > 0)
+        rows, places = inside.nonzero().unbind(1)
+        entries = rows * distances.shape[1] + places
+        weights = weigh(distances.take(entries), reach.take(rows)) * present.take(entries)
+        row_starts = torch.nn.functional.pad(inside.sum(1).cumsum(0), (1, 0)).int()
+        graphs.append(Graph(row_starts, indices.take(entries).int(), weights, n_points))
+    return graphs
+
+
+def rank_distances(distances: Tensor, ranks: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Each neighbour's presence, and the distances at which the presences add up to ``ranks``.
+
+    With no copies these are the distances to the neighbours of those ranks. As a neighbour fades
+    into a copy they slide, with no jump, to the next neighbour out.
+    """
+    local_scale = distances[:, distances.shape[1] // 2, None]
+    present = presence(distances, (COPY_RANGE * local_scale).clamp(min=_TINY))
+    counted = present.cumsum(1)
+    wanted = distances.new_tensor(ranks).minimum(counted[:, -1:])
+    outer = torch.searchsorted(counted, wanted)
+    excess = (counted.gather(1, outer) - wanted) / present.gather(1, outer).clamp(min=_TINY)
+    inner = (outer - 1).clamp(min=0)
+    return present, distances.gather(1, outer).lerp(distances.gather(1, inner), excess)
+
+
+def correct_for_hubs(
+    distances: Tensor, indices: Tensor, sparseness: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Divide the distance to point j by the root of ``sparseness[j]``, and sort again.
+
+    Points in crowded places would otherwise be everyone's neighbour. Unless every point is a
+    candidate, the outer quarter is pushed away, so that none leaves the list with a jump.
+    """
+    corrected = distances * sparseness.rsqrt().take(indices)
+    if distances.shape[1] < len(sparseness):
+        last, inner = distances[:, -1:], distances[:, 3 * distances.shape[1] // 4, None]
+        inward = (last - distances) / (last - inner + 1e-3 * last).clamp(min=_TINY)
+        corrected = corrected / inward.clamp(1e-3, 1)
+    corrected, order = corrected.sort(dim=1, stable=True)
+    return corrected, indices.gather(1, order)
+
+
+def radius_filtration(
+    pairs: Graph, radii: Sequence[float], weigh: Weigh = biweight_kernel
+) -> list[Graph]:
+    """Graphs of the ``pairs`` no farther apart than each of the ``radii``.
+
+    ``pairs`` holds distances, as ``pairs_within`` gives them.
+    """
+    graphs = {}
+    for radius in sorted(radii, reverse=True):
+        inside = pairs.values <= radius
+        pairs = pairs if inside.all() else pairs.select(inside)
+        graphs[radius] = pairs._replace(values=weigh(pairs.values, radius))
+    return [graphs[radius] for radius in radii]
+
+
+def equal_width_thresholds(lowest: float, highest: float, n_levels: int) -> list[float]:
+    """l_min + (k / p)(l_max - l_min) for k = 1 to p (Eq. 11)."""
+    return [highest - (1 - k / n_levels) * (highest - lowest) for k in range(1, n_levels + 1)]
+
+
+def equal_width_filtration(weights: Any, n_levels: int, binary: bool = True) -> list[Graph]:
+    """The paper's Laplacian filtration (Eq. 10, 11) of a dense square matrix of kernel values.
+
+    The range of the values off the diagonal is cut into ``n_levels`` equal widths, and level k
+    keeps the pairs above the k-th cut. So the graphs shrink, and the last one is empty.
+    """
+    check_number("n_levels", n_levels, 1, integer=True)
+    weights = torch.as_tensor(weights)
+    if weights.ndim != 2 or not 2 <= len(weights) == weights.shape[1]:
+        raise ValueError(f"weights must be square, 2 x 2 or more; got {tuple(weights.shape)}.")
+    apart = ~torch.eye(len(weights), dtype=torch.bool, device=weights.device)
+    lowest, highest = map(float, weights[apart].aminmax())
+    values = torch.ones_like(weights) if binary else weights
+    return [
+        as_graph(values.where(apart & (weights > threshold), 0))
+        for threshold in equal_width_thresholds(lowest, highest, n_levels)
+    ]
+
+
+def normalize_rows(graph: Graph) -> Graph:
+    """Divide each row by its sum plus 1e-4, so that a row with next to no weight stays so."""
+    return graph.scale_rows(1 / (graph.row_sums() + 1e-4))
+
+
+def laplacian(weights: Any) -> scipy.sparse.csr_array:
+    """Degrees minus weights, for a square matrix or ``Graph``: minus the paper's A (Eq. 1 to 3)."""
+    matrix = as_graph(weights).to_scipy()
+    return (scipy.sparse.diags_array(matrix.sum(axis=1)) - matrix).tocsr()

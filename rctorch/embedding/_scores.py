@@ -1,0 +1,31 @@
+"""Residue and similarity scores, which show how well features separate classes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import pairwise_distances_chunked
+from sklearn.utils import check_X_y
+
+
+def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's residue and similarity score, both from 0 to 1, where 1 is best.
+
+    The residue is the sum of a sample's distances to all samples of other classes, over the
+    largest such sum. The similarity is the mean of 1 - d / d_max over its own class, itself
+    included, with d_max the largest distance in the data.
+    """
+    features, labels = check_X_y(features, labels, dtype=np.float64)
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise ValueError("R-S scores compare classes, but labels holds only one.")
+
+    def summarize(block: np.ndarray, first: int) -> tuple[np.ndarray, ...]:
+        same = classes[first : first + len(block), None] == classes
+        return block.sum(1, where=~same), block.sum(1, where=same), block.max(1)
+
+    centered = features - features.mean(axis=0)
+    parts = pairwise_distances_chunked(centered, reduce_func=summarize, working_memory=64)
+    to_others, to_own, farthest = map(np.concatenate, zip(*parts, strict=True))
+    if farthest.max() == 0:
+        raise ValueError("All rows of features are the same, so there are no distances to score.")
+    return to_others / to_others.max(), 1 - to_own / (sizes[classes] * farthest.max())

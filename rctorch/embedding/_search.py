@@ -1,0 +1,133 @@
+"""Exact Euclidean neighbour search, in blocks, so that no n x n matrix is ever held."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from rctorch._checks import check_number
+from rctorch.oscillators import Graph
+
+_FEW_COLUMNS = 8  # up to here a k-d tree beats a matrix product
+_GROUP = 16
+
+
+def block_rows(n_columns: int, device: torch.device) -> int:
+    """Rows in a block: it stays in the cache on a CPU, and fills a card."""
+    return max(16, (2**26 if device.type == "cuda" else 2**21) // n_columns)
+
+
+def nearest_neighbors(
+    queries: Any, points: Any, k: int, progress: Callable[[int], Any] = lambda n_rows: None
+) -> tuple[Tensor, Tensor]:
+    """Distances to and indices of the ``k`` nearest ``points``, nearest first: ``(n_queries, k)``.
+
+    A query that is one of the points finds itself. ``progress`` is told of each block of rows.
+    """
+    queries, points = torch.as_tensor(queries).double(), torch.as_tensor(points).double()
+    check_number("k", k, 1, len(points), integer=True)
+    use_tree = _suits_a_tree(queries, points)
+    search = _tree_search(points, k) if use_tree else _product_search(points, k)
+    found = []
+    for block in queries.split(2048 if use_tree else block_rows(len(points), points.device)):
+        found.append(rank_candidates(block, points, search(block)))
+        progress(len(block))
+    distances, indices = zip(*found, strict=True)
+    return torch.cat(distances), torch.cat(indices)
+
+
+def rank_candidates(queries: Tensor, points: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Sort candidates by their distance, taken by subtraction so that it is exact near zero."""
+    gaps = points.index_select(0, indices.flatten()).unflatten(0, indices.shape)
+    distances, order = gaps.sub_(queries[:, None]).norm(dim=2).sort(dim=1)
+    return distances, indices.gather(1, order)
+
+
+def _suits_a_tree(queries: Tensor, points: Tensor) -> bool:
+    many = len(queries) >= 64 and len(points) >= 1024
+    return many and points.is_cpu and points.shape[1] <= _FEW_COLUMNS
+
+
+def _tree_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
+    tree, workers = KDTree(points.numpy()), torch.get_num_threads()
+    return lambda block: torch.from_numpy(
+        tree.query(block.numpy(), k, workers=workers)[1].reshape(len(block), k)
+    )
+
+
+def _product_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
+    """Rank by |p|² - 2 q·p in float32, and again in float64 where that cannot tell them apart."""
+    sample = points[:: len(points) // 64 + 1]
+    center = sample.median(0).values
+    unit = (sample - center).norm(dim=1).median().clamp(min=1e-12 * sample.abs().max() + 1e-300)
+    points = (points - center) / unit
+    precise = torch.cat([points, points.square().sum(1, keepdim=True)], dim=1)
+    # Rows that no query can choose fill up the last group.
+    filler = precise.new_zeros((-len(points) % _GROUP, precise.shape[1]))
+    filler[:, -1] = 1e38
+    rough = torch.cat([precise.clamp(-1e30, 1e30), filler]).float()
+
+    def search(block: Tensor) -> Tensor:
+        block = (block - center) / unit
+        extended = torch.nn.functional.pad(-2 * block, (0, 1), value=1)
+        scores, indices = _smallest(extended.float() @ rough.T, k)
+        squared_norms = block.square().sum(1)
+        clear = scores.amax(1) + squared_norms > 1e-3 * squared_norms
+        blurred = (~(clear & (squared_norms < 1e4) & (scores.amax(1) < 1e8))).nonzero()[:, 0]
+        if len(blurred):
+            indices[blurred] = (extended[blurred] @ precise.T).topk(k, largest=False).indices
+        return indices
+
+    return search
+
+
+def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``topk``, several times faster: the k smallest lie in the k groups with the least minima."""
+    if scores.shape[1] < 4 * _GROUP * k:
+        return scores.topk(k, largest=False, sorted=False)
+    grouped = scores.unflatten(1, (_GROUP, -1))
+    groups = grouped.amin(1).topk(k, largest=False, sorted=False).indices
+    members = grouped.gather(2, groups[:, None].expand(-1, _GROUP, -1)).flatten(1)
+    values, places = members.topk(k, largest=False, sorted=False)
+    return values, groups.gather(1, places % k) + places // k * grouped.shape[2]
+
+
+def distance_blocks(queries: Tensor, points: Tensor) -> Iterator[Tensor]:
+    """The distances from successive blocks of ``queries`` to all ``points``."""
+    by_product = points.shape[1] > _FEW_COLUMNS
+    mode = "use_mm_for_euclid_dist" if by_product else "donot_use_mm_for_euclid_dist"
+    for block in queries.split(block_rows(len(points), points.device)):
+        yield torch.cdist(block, points, compute_mode=mode)
+
+
+def pairs_within(queries: Any, points: Any, radius: float) -> Graph:
+    """The distances from each query to the ``points`` within ``radius``, zeros included."""
+    queries, points = torch.as_tensor(queries).double(), torch.as_tensor(points).double()
+    if not _suits_a_tree(queries, points) or len(points) < 8192:
+        return pairs_in_blocks(distance_blocks(queries, points), radius)
+    tree, parts = KDTree(points.numpy()), []
+    for block in queries.split(2048):
+        found = KDTree(block.numpy()).sparse_distance_matrix(tree, radius, output_type="ndarray")
+        found = found[np.argsort(found["i"] * len(points) + found["j"])]
+        counts = np.bincount(found["i"], minlength=len(block))
+        parts.append(tuple(map(torch.tensor, (counts, found["j"].astype("i4"), found["v"].copy()))))
+    return _join(parts, len(points))
+
+
+def pairs_in_blocks(blocks: Iterable[Tensor], radius: float) -> Graph:
+    """The entries up to ``radius`` of a distance matrix that comes in blocks of rows."""
+    parts = []
+    for block in blocks:
+        rows, columns = (block <= radius).nonzero().unbind(1)
+        counts = torch.bincount(rows, minlength=len(block))
+        parts.append((counts, columns.int(), block.take(rows * block.shape[1] + columns)))
+    return _join(parts, block.shape[1])
+
+
+def _join(parts: list[Any], n_columns: int) -> Graph:
+    counts, columns, distances = map(torch.cat, zip(*parts, strict=True))
+    row_starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int()
+    return Graph(row_starts, columns, distances, n_columns)

@@ -1,0 +1,83 @@
+"""Weighted directed graphs, as three plain tensors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from rctorch._sparse import csr_matmul
+
+
+class Graph(NamedTuple):
+    """A sparse matrix in CSR form. Row i lists the nodes that pull on node i.
+
+    ``row_starts`` and ``columns`` are int32. ``values`` are weights or, before a kernel has
+    been applied, distances.
+    """
+
+    row_starts: Tensor
+    columns: Tensor
+    values: Tensor
+    n_columns: int
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_starts) - 1
+
+    def row_sums(self) -> Tensor:
+        """The weighted degrees, ``(n_rows,)``."""
+        ones = self.values.new_ones((self.n_columns, 1))
+        return csr_matmul(self.row_starts, self.columns, self.values, ones)[:, 0]
+
+    def scale_rows(self, factors: Tensor) -> "Graph":
+        """Multiply row i by ``factors[i]``."""
+        repeated = factors.repeat_interleave(self.row_starts.diff(), output_size=len(self.values))
+        return self._replace(values=self.values * repeated)
+
+    def select(self, keep: Tensor) -> "Graph":
+        """Only the entries at which the mask ``keep`` is true."""
+        kept = keep.nonzero()[:, 0]
+        row_starts = torch.searchsorted(kept, self.row_starts.long(), out_int32=True)
+        columns, values = self.columns.index_select(0, kept), self.values.index_select(0, kept)
+        return Graph(row_starts, columns, values, self.n_columns)
+
+    def rows(self, first: int, last: int) -> "Graph":
+        """Rows ``first`` up to, but not including, ``last``."""
+        row_starts = self.row_starts[first : last + 1]
+        entries = slice(int(row_starts[0]), int(row_starts[-1]))
+        return Graph(
+            row_starts - entries.start, self.columns[entries], self.values[entries], self.n_columns
+        )
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """The same matrix for SciPy."""
+        parts = [part.numpy(force=True) for part in (self.values, self.columns, self.row_starts)]
+        return scipy.sparse.csr_array(tuple(parts), shape=(self.n_rows, self.n_columns), copy=True)
+
+
+def as_graph(weights: Any) -> Graph:
+    """Turn a dense or sparse matrix, from torch, NumPy or SciPy, into a ``Graph``."""
+    if isinstance(weights, Graph):
+        return weights
+    if scipy.sparse.issparse(weights):
+        entries = weights.tocoo()
+        indices = torch.tensor(np.array(entries.coords))
+        weights = torch.sparse_coo_tensor(
+            indices, torch.tensor(entries.data), entries.shape, check_invariants=True
+        )
+    elif not isinstance(weights, Tensor):
+        weights = torch.from_numpy(np.array(weights, order="C"))
+    if weights.ndim != 2 or 0 in weights.shape:
+        raise ValueError(f"weights must be a non-empty matrix; got shape {tuple(weights.shape)}.")
+    entries = weights.to_sparse_coo().coalesce()
+    rows, columns = entries.indices()
+    values = entries.values()
+    if not values.is_floating_point():
+        values = values.to(torch.get_default_dtype())
+    if not values.isfinite().all():
+        raise ValueError("weights hold NaN or infinity. Use 0 where there is no edge.")
+    boundaries = torch.arange(weights.shape[0] + 1, device=rows.device)
+    row_starts = torch.searchsorted(rows, boundaries, out_int32=True)
+    return Graph(row_starts, columns.int(), values, weights.shape[1])
