@@ -105,6 +105,8 @@ def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
     if isinstance(value, list | tuple):
         items = [_encode(item, arrays, name) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return {"pairs": _encode(list(value.items()), arrays, name)}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays, key) for key, item in value.items()}}
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -139,6 +141,8 @@ def _decode(value: Any, archive: Any, device: str | torch.device | None) -> Any:
             return tuple(_decode(content, archive, device))
         case "dict":
             return {key: _decode(item, archive, device) for key, item in content.items()}
+        case "pairs":
+            return dict(_decode(content, archive, device))
         case "objects":
             return np.array(_decode(content, archive, device), dtype=object)
         case "array":

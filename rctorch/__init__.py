@@ -27,6 +27,7 @@ _SUBPACKAGES = (
     "plots",
     "proteins",
     "reservoir",
+    "series",
     "systems",
     "topology",
     "transitions",

@@ -10,6 +10,9 @@ from rctorch.reservoir._buffers import SizedByState
 from rctorch.reservoir._formulas import child_node, pick
 from rctorch.reservoir._kernels import Leaves
 
+_DEEPEST = 12
+_TABLE_ROWS = 2**18
+
 
 class ResidualNoise(SizedByState):
     """Draws whole rows of ``residuals`` (Eq. 7), from all of them or from a leaf of similar ones.
@@ -22,7 +25,8 @@ class ResidualNoise(SizedByState):
         Rows are split at the median of their widest key, again and again. Without keys the noise
         is pooled, as in the paper.
     leaf_size : int
-        Leaves hold between this many rows and twice as many, or more where keys tie.
+        Leaves hold between this many rows and twice as many, or more where keys tie or where
+        there would be over 4,096 leaves.
     key_weights : tensor with one value per key, optional
         Multiplies each key's spread when the widest is chosen.
     """
@@ -53,11 +57,13 @@ class ResidualNoise(SizedByState):
             )
         rows = residuals.numpy(force=True)
         depth = 0 if keys is None else max(0, (n_rows // leaf_size).bit_length() - 1)
+        depth = min(depth, _DEEPEST)
         columns = np.ascontiguousarray((rows if keys is None else keys.numpy(force=True)).T)
         weights = np.ones(len(columns)) if key_weights is None else key_weights.numpy(force=True)
         split_keys, thresholds, order, sizes = _grow_tree(columns, weights, depth)
         # Sorted leaves make a draw a quantile, so that like models with one seed give like paths.
         order = _sort_within(order, sizes, _ranks(rows[:, 0]))
+        self._order = order
         starts = np.cumsum(sizes) - sizes
         parts = Leaves(split_keys, thresholds.astype(rows.dtype), starts, sizes, rows[order])
         for name, part in parts._asdict().items():
@@ -67,7 +73,7 @@ class ResidualNoise(SizedByState):
         return f"n_rows={len(self.residuals)}, n_leaves={len(self.leaf_sizes)}"
 
     def forward(self, keys: Tensor, words: Tensor) -> Tensor:
-        """One row ``(B, d)`` for each of ``keys`` ``(B, 2 d)``, chosen by random int64 ``words``."""
+        """One row for each of ``keys`` ``(B, 2 d)``, chosen by random int64 ``words``."""
         node = torch.zeros_like(words)
         n_splits = len(self.thresholds)
         for _ in range(n_splits.bit_length()):
@@ -75,6 +81,37 @@ class ResidualNoise(SizedByState):
             node = child_node(node, key, self.thresholds[node])
         leaf = node - n_splits
         return self.residuals[self.leaf_starts[leaf] + pick(words, self.leaf_sizes[leaf])]
+
+    def reweighted(self, weights: NDArray[np.floating]) -> "ResidualNoise":
+        """Noise that draws the rows given to the constructor in proportion to ``weights``.
+
+        Each leaf is resampled at evenly spaced quantiles, so a draw stays one table look-up.
+        """
+        starts, sizes = (part.numpy(force=True) for part in (self.leaf_starts, self.leaf_sizes))
+        factor = int(np.clip(_TABLE_ROWS // len(weights), 1, 4))
+        cumulative = np.append(0.0, np.cumsum(weights[self._order]))
+        leaf = np.repeat(np.arange(len(sizes)), factor * sizes)
+        # The offsets differ between leaves, so that rounding favours no tail.
+        rank = np.arange(len(leaf)) - factor * starts[leaf] + (0.5 + 0.618034 * leaf) % 1
+        below, mass = cumulative[starts], cumulative[starts + sizes] - cumulative[starts]
+        levels = below[leaf] + mass[leaf] * rank / (factor * sizes[leaf])
+        rows = np.searchsorted(cumulative, levels, side="right").clip(1, len(weights)) - 1
+        return self._with_table(rows, factor * sizes)
+
+    def resampled(self, n_rows: int, rng: np.random.Generator) -> "ResidualNoise":
+        """A bootstrap copy: the noise that another ``n_rows`` residuals might have given."""
+        starts, sizes = (part.numpy(force=True) for part in (self.leaf_starts, self.leaf_sizes))
+        new_sizes = np.ceil(sizes * (n_rows / len(self.residuals))).astype(np.int64)
+        rows = np.repeat(starts, new_sizes) + rng.integers(np.repeat(sizes, new_sizes))
+        return self._with_table(np.sort(rows), new_sizes)
+
+    def _with_table(self, rows: NDArray[np.int64], sizes: NDArray[np.int64]) -> "ResidualNoise":
+        tables = {
+            "leaf_starts": self.leaf_starts.new_tensor(np.cumsum(sizes) - sizes),
+            "leaf_sizes": self.leaf_sizes.new_tensor(sizes),
+            "residuals": self.residuals[rows],
+        }
+        return self.from_buffers(dict(self.named_buffers()) | tables)
 
     def packed(self) -> Leaves:
         """The arrays as the fused loop reads them."""

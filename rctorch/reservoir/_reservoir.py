@@ -88,16 +88,20 @@ class Reservoir(SizedByState):
         rates = _leak_rates(leak_rate, rng.random(n_units))
         rates[:n_memoryless] = 1
         graph = random_graph(n_units - n_memoryless, degree, spectral_radius, signed, rng)
-        self._set_graph(sparse.block_diag([sparse.csr_array((n_memoryless,) * 2), graph], "csr"))
         self.register_buffer("input_weights", torch.from_numpy(input_weights))
         self.register_buffer("bias", torch.from_numpy(bias))
         self.register_buffer("leak_rate", torch.from_numpy(rates))
+        self.set_adjacency(sparse.block_diag([sparse.csr_array((n_memoryless,) * 2), graph], "csr"))
         self.to(device=device, dtype=dtype or torch.get_default_dtype())
 
-    def _set_graph(self, graph: sparse.csr_array) -> None:
-        self.register_buffer("row_starts", torch.tensor(graph.indptr, dtype=torch.int64))
-        self.register_buffer("sources", torch.tensor(graph.indices, dtype=torch.int64))
-        self.register_buffer("edge_weights", torch.tensor(graph.data))
+    def set_adjacency(self, graph: sparse.csr_array) -> None:
+        """Replace ``A`` by an ``(N, N)`` sparse matrix."""
+        if graph.shape != (self.n_units,) * 2:
+            raise ValueError(f"A must have shape {(self.n_units,) * 2}; got {graph.shape}.")
+        graph, like = sparse.csr_array(graph), self.bias
+        for name, indices in (("row_starts", graph.indptr), ("sources", graph.indices)):
+            self.register_buffer(name, torch.tensor(indices, dtype=torch.int64).to(like.device))
+        self.register_buffer("edge_weights", torch.tensor(graph.data).to(like))
 
     @property
     def n_inputs(self) -> int:
@@ -117,8 +121,8 @@ class Reservoir(SizedByState):
         """A reservoir of only the first ``n_units`` units and the edges among them."""
         names = ("input_weights", "bias", "leak_rate")
         smaller = self.from_buffers({name: getattr(self, name)[:n_units].clone() for name in names})
-        smaller._set_graph(self.adjacency()[:n_units, :n_units])
-        return smaller.to(self.bias.device)
+        smaller.set_adjacency(self.adjacency()[:n_units, :n_units])
+        return smaller
 
     def extra_repr(self) -> str:
         return f"n_inputs={self.n_inputs}, n_units={self.n_units}"

@@ -1,0 +1,357 @@
+"""The estimator of noise-induced transitions."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import asdict, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from rctorch import transitions
+from rctorch._checks import check_choice, check_device, check_number
+from rctorch.estimators._conversion import draw_seed, to_host
+from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
+from rctorch.estimators._series_input import check_enough_steps, final_stretch, validated_recordings
+from rctorch.estimators._storage import SavedEstimator
+from rctorch.forcing import ForcedModel, fit_forced_model
+from rctorch.kinetics import Cores, Drift, Dwells, Kinetics
+from rctorch.kinetics._drift import find_drift
+from rctorch.kinetics._states import choose_cores, read_points, read_states
+from rctorch.series import Coordinates, Periodic, Recordings, Series, read_periods, screen
+from rctorch.transitions import Comparison, FitWarning, Settings, TransitionModel
+
+
+class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
+    """Learn the slow dynamics and the noise of a recording, and generate new paths from them.
+
+    ``X`` is one recording, ``(T,)`` or ``(T, d)``, or several: ``(R, T, d)`` or a list. A row with
+    NaN is a gap. "auto" is chosen from the data, and a value that you give is used as given.
+
+    Parameters
+    ----------
+    n_units : int
+        The size of the reservoir. Units with memory are dropped if the data has none.
+    leak_rate : "auto", float or (low, high)
+        One rate for all units, or a log-uniform range. "auto" mixes time scales.
+    input_scaling, bias_scaling : "auto" or float
+        Input weights and biases are uniform on plus or minus these. Columns are standardised.
+    spectral_radius, degree : float
+        Of the reservoir's random graph.
+    ridge : "auto" or float
+        The penalty per row of data. "auto" is chosen on held-out time.
+    noise : "conditional", "pooled" or "reservoir"
+        Residuals are drawn from like situations, or from all. "reservoir" is "conditional", and
+        also learns a predictable forcing with second reservoirs, for ``forecast``.
+    noise_scale : "auto" or float
+        Multiplies the noise. "auto" is 1, and lets the self-check calibrate the rates.
+    self_check : bool
+        Compare generated paths with the data, and try other values of "auto" settings on a miss.
+    states : (K,) or (K, d), optional
+        The states between which transitions count. By default they are found.
+    periodic : {column: period}, or one period for all columns, optional
+        Columns that are angles.
+    variant : "standard" or "paper"
+        "paper" is the method as published: raw units, no intercept, equal edge weights, no washout
+        or range limit, and ``ridge`` summed over the rows. See ``from_paper``.
+    dt : float
+        The sampling interval, which is the unit of all rates and times.
+    device : "cpu" or "cuda"
+    random_state : int, optional
+        Seeds the fit, and any later draw that is given no seed of its own.
+    verbose : bool
+        Show progress bars.
+
+    Attributes
+    ----------
+    stable_states_ : (K, d) array
+    data_kinetics_ : Kinetics
+        Counted in the training data.
+    check_ : Comparison or None
+        The self-check's result.
+    drift_ : Drift
+        Whether the training data's levels or rate change with time.
+    settings_ : Settings
+        The values that were used, chosen ones included.
+    forecast_horizon_ : float
+        The back-tested time for which the forcing is predictable; zero unless noise="reservoir".
+    module_ : TransitionModel
+        The PyTorch module, which works in the standardised columns of ``coordinates_``.
+    """
+
+    def __init__(
+        self,
+        n_units: int = 200,
+        *,
+        leak_rate: float | tuple[float, float] | str = "auto",
+        input_scaling: float | str = "auto",
+        bias_scaling: float | str = "auto",
+        spectral_radius: float = 0.2,
+        degree: float = 3.0,
+        ridge: float | str = "auto",
+        noise: str = "conditional",
+        noise_scale: float | str = "auto",
+        self_check: bool = True,
+        states: Any = None,
+        periodic: Periodic = None,
+        variant: str = "standard",
+        dt: float = 1.0,
+        device: str | torch.device = "cpu",
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_units = n_units
+        self.leak_rate = leak_rate
+        self.input_scaling = input_scaling
+        self.bias_scaling = bias_scaling
+        self.spectral_radius = spectral_radius
+        self.degree = degree
+        self.ridge = ridge
+        self.noise = noise
+        self.noise_scale = noise_scale
+        self.self_check = self_check
+        self.states = states
+        self.periodic = periodic
+        self.variant = variant
+        self.dt = dt
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @classmethod
+    def from_paper(cls, example: str, **changes: Any) -> Self:
+        """The published method with the settings of one example, such as "double well"."""
+        check_choice("example", example, transitions.PAPER_SETTINGS)
+        return cls(**transitions.PAPER_SETTINGS[example] | changes)
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Learn from ``X``. A ``FitWarning`` says what the model misses, and by how much."""
+        names = {field.name for field in fields(Settings)}
+        settings = Settings(**{k: v for k, v in self.get_params().items() if k in names})
+        settings.check()
+        check_choice("self_check", self.self_check, [True, False])
+        check_number("dt", self.dt, 0, above=True)
+        device, seed = check_device(self.device), draw_seed(self.random_state)
+        with keeping_old_fit(self):
+            recordings = validated_recordings(self, X, reset=True)
+            periods = read_periods(self.periodic, self.n_features_in_, recordings.names)
+            given = None if self.states is None else read_states(self.states, len(periods))
+            series = screen(recordings, periods)
+            check_enough_steps(recordings)
+            coordinates = Coordinates.fit(series, periods, self.variant != "paper")
+            series = coordinates.encode_series(series)
+            self._forced = None
+            if self.noise == "reservoir":
+                stretches = [torch.from_numpy(rows).to(device) for rows in series.stretches()]
+                self._forced = fit_forced_model(stretches, seed=seed, verbose=self.verbose)
+            series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
+            cores = choose_cores(series, coordinates, given)
+            learner = transitions.Learner(series, cores, coordinates.circles, seed, device)
+            fit = learner.learn(settings, self.self_check, self.verbose)
+            self.module_, self.settings_, self.check_ = fit
+            self.coordinates_, self.cores_ = coordinates, cores
+            self.stable_states_ = coordinates.decode(cores.centres) if given is None else given
+            self.drift_ = find_drift(series, cores)
+            self._seed, self._dwells = seed, cores.dwells(series)
+            self._single_precision = recordings.series.values.dtype == np.float32
+            self._tensor_device = recordings.device
+        for message in transitions.findings(self.data_kinetics_, self.drift_, self.check_):
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return self
+
+    @property
+    def data_kinetics_(self) -> Kinetics:
+        check_is_fitted(self)
+        check_number("dt", self.dt, 0, above=True)
+        return Kinetics(self.stable_states_, self._dwells, self.dt, self.cores_.window)
+
+    @property
+    def forecast_horizon_(self) -> float:
+        check_is_fitted(self)
+        return self.dt * float(self._forced.horizon if self._forced else 0)
+
+    def sample(self, n_steps: int, n_replicates: int = 1, random_state: Any = None) -> Any:
+        """Stationary paths ``(n_replicates, n_steps, d)``; tensors if ``fit`` was given tensors."""
+        seed = self._check_request(n_steps, n_replicates, random_state)
+        starts = self.module_.stationary_starts(n_replicates, seed)
+        blocks = self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
+        return self._collect(blocks, n_replicates, n_steps, self._tensor_device)
+
+    def forecast(
+        self, X: Any, n_steps: int, n_replicates: int = 1, random_state: Any = None
+    ) -> Any:
+        """Paths ``(n_replicates, n_steps, d)`` that continue ``X``, from the step after its last."""
+        seed = self._check_request(n_steps, n_replicates, random_state)
+        recordings = validated_recordings(self, X, reset=False)
+        history, n_missing = final_stretch(recordings)
+        self._check_request(n_missing + n_steps, n_replicates, seed)
+        blocks = self._continuations(history, n_missing + n_steps, n_replicates, seed)
+        paths = self._collect(blocks, n_replicates, n_missing + n_steps, recordings.device)
+        return paths[:, n_missing:]
+
+    def transition_probability(
+        self, X: Any, n_steps: int, n_replicates: int = 1000, random_state: Any = None
+    ) -> float:
+        """The probability of at least one transition within ``n_steps`` after the end of ``X``."""
+        seed = self._check_request(n_steps, n_replicates, random_state)
+        history, n_missing = final_stretch(validated_recordings(self, X, reset=False))
+        if n_missing:
+            raise ValueError(
+                f"X ends with a gap of {n_missing} row(s), so its present state is unknown. "
+                "Cut the gap off, and count n_steps from the last measured row."
+            )
+        futures = self._continuations(history, n_steps, n_replicates, seed)
+        encoded = self.coordinates_.encode(history)
+        return transitions.transition_probability(self.cores_, encoded, futures)
+
+    def relax(self, starts: Any, n_steps: int) -> Any:
+        """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, from the step after each."""
+        check_is_fitted(self)
+        points = read_points("starts", to_host(starts), self.n_features_in_)
+        self._check_request(n_steps, len(points), None)
+        encoded = self.coordinates_.encode(points)
+        blocks: Iterable[Tensor]
+        if forced := self._predictable_forcing:
+            value = torch.from_numpy(encoded).to(forced.recorded.device)
+            no_forcing = value.new_zeros((len(value), n_steps, value.shape[1]))
+            blocks = [forced.drift.integrate(value, no_forcing)]
+        else:
+            blocks = self.module_.blocks(self.module_.resting_starts(encoded), n_steps, noisy=False)
+        device = starts.device if isinstance(starts, Tensor) else None
+        return self._collect(blocks, len(points), n_steps, device)
+
+    def predict(self, X: Any) -> Any:
+        """Row ``t``: the slow model's value for step ``t + 1``. NaN in gaps."""
+        recordings, predicted = self._predictions(X)
+        return recordings.arrange(predicted)
+
+    def transform(self, X: Any) -> Any:
+        """Row ``t``: the noise at step ``t`` (Eq. 7). Zero where a stretch starts, NaN in gaps."""
+        recordings, predicted = self._predictions(X)
+        series = recordings.series
+        noise = self.coordinates_.difference(series.values, np.roll(predicted, 1, axis=0))
+        noise[series.segments[:, 0]] = 0
+        noise[np.isnan(predicted)] = np.nan
+        return recordings.arrange(noise)
+
+    def compare(self, X: Any, random_state: Any = None) -> Comparison:
+        """Generated rates, distribution and spectrum, against those of ``X``."""
+        seed = self._check_request(1, 1, random_state)
+        recordings = validated_recordings(self, X, reset=False)
+        series = self.coordinates_.encode_series(screen(recordings, self.coordinates_.periods))
+        reference = transitions.Reference(series, self.cores_)
+        return reference.compare(self.module_, reference.simulate(self.module_, seed))
+
+    def score(self, X: Any, y: None = None) -> float:
+        """Minus the mismatch of ``compare(X)``, in tolerances: zero is perfect, and -1 is close."""
+        return -self.compare(X).mismatch
+
+    def kinetics(self, level: float = 0.95, random_state: Any = None) -> Kinetics:
+        """The model's rates and times. The intervals reflect how little data it was learned from."""
+        seed = self._check_request(1, 1, random_state)
+        check_number("level", level, 0.5, 0.9999)
+        counted = replace(self.data_kinetics_, level=level)
+        return transitions.model_kinetics(self.module_, self.cores_, counted, seed, self.verbose)
+
+    @property
+    def _predictable_forcing(self) -> ForcedModel | None:
+        return self._forced if self._forced and self._forced.horizon else None
+
+    def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
+        """Refuse a bad or oversize request, and return its seed."""
+        check_is_fitted(self)
+        check_number("n_steps", n_steps, 1, integer=True)
+        check_number("n_replicates", n_replicates, 1, integer=True)
+        self.module_.loop.check_size(n_replicates, n_steps, bytes_per_value=8)
+        return self._seed if random_state is None else draw_seed(random_state)
+
+    def _continuations(
+        self, history: np.ndarray, n_steps: int, n_paths: int, seed: int
+    ) -> Iterable[Tensor]:
+        encoded = self.coordinates_.encode(history)
+        if forced := self._predictable_forcing:
+            past = torch.from_numpy(encoded).to(forced.recorded.device)
+            return [forced.forecast(past, n_steps, n_paths, seed)]
+        starts = self.module_.starts_after(encoded, n_paths)
+        return self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
+
+    def _predictions(self, X: Any) -> tuple[Recordings, np.ndarray]:
+        check_is_fitted(self)
+        recordings = validated_recordings(self, X, reset=False)
+        series = self.coordinates_.encode_series(recordings.series)
+        predicted = np.full(recordings.series.values.shape, np.nan, recordings.series.values.dtype)
+        predicted[series.rows()] = self.coordinates_.decode(self._slow_step(series.compact()))
+        return recordings, predicted
+
+    def _slow_step(self, series: Series) -> np.ndarray:
+        if not (forced := self._predictable_forcing):
+            return self.module_.predict(series)
+        values = torch.from_numpy(series.values).to(forced.recorded.device)
+        return forced.drift.integrate(values, torch.zeros_like(values[:, None]))[:, 0].numpy(
+            force=True
+        )
+
+    def _collect(
+        self, blocks: Iterable[Tensor], n_paths: int, n_steps: int, device: torch.device | None
+    ) -> Any:
+        """Join blocks of encoded paths in the user's units: a tensor on ``device``, or an array."""
+        shape = (n_paths, n_steps, self.n_features_in_)
+        dtype = "float32" if self._single_precision else "float64"
+        if device is None or device.type == "cpu":
+            paths = torch.from_numpy(np.empty(shape, dtype))
+        else:
+            paths = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+        done = 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in blocks:
+                self.coordinates_.decode_into(paths[:, done : done + block.shape[1]], block)
+                done += block.shape[1]
+        if self.settings_.variant == "paper" and (
+            lost := int((~paths[:, -1].isfinite()).any(1).sum())
+        ):
+            message = f"{lost} of {n_paths} paths diverged: variant='paper' has no range limit."
+            warnings.warn(message, FitWarning, stacklevel=3)
+        return paths.numpy() if device is None else paths
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return input_state(self) | {
+            "module": self.module_.export(),
+            "forced": self._forced and self._forced.export(),
+            "settings": asdict(self.settings_),
+            "check": self.check_ and asdict(self.check_),
+            "drift": asdict(self.drift_),
+            "coordinates": asdict(self.coordinates_),
+            "cores": asdict(self.cores_),
+            "states": self.stable_states_,
+            "dwells": self._dwells._asdict(),
+            "seed": self._seed,
+            "single_precision": self._single_precision,
+            "tensor_device": self._tensor_device and self._tensor_device.type,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        restore_input(self, state)
+        device = torch.device(self.device)
+        self.module_ = TransitionModel.restore(state["module"]).to(device)
+        self._forced = state["forced"] and ForcedModel.restore(state["forced"]).to(device)
+        self.settings_, self.drift_ = Settings(**state["settings"]), Drift(**state["drift"])
+        self.check_ = state["check"] and Comparison(**state["check"])
+        self.coordinates_, self.cores_ = (
+            Coordinates(**state["coordinates"]),
+            Cores(**state["cores"]),
+        )
+        self.stable_states_, self._dwells = state["states"], Dwells(**state["dwells"])
+        self._seed, self._single_precision = state["seed"], state["single_precision"]
+        self._tensor_device = {"cpu": torch.device("cpu"), "cuda": device}.get(
+            state["tensor_device"]
+        )

@@ -1,0 +1,136 @@
+"""The map between a user's units and the standardised columns that models work in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rctorch._checks import check_number
+from rctorch.series._series import Series
+
+Periodic = Mapping[int | str, float] | float | None
+Floats = NDArray[np.floating]
+
+
+def read_periods(periodic: Periodic, n_columns: int, names: Sequence[Any] | None) -> Floats:
+    """One period per column, zero where there is none, from ``{column: period}`` or one for all."""
+    periods = np.zeros(n_columns)
+    if periodic is None:
+        return periods
+    given = periodic if isinstance(periodic, Mapping) else dict.fromkeys(range(n_columns), periodic)
+    for column, period in given.items():
+        check_number("The period in periodic={column: period}", period, 0, above=True)
+        index: Any = names.index(column) if names and column in names else column
+        if not isinstance(index, Integral) or not 0 <= int(index) < n_columns:
+            raise ValueError(
+                f"periodic names column {column!r}, but X has {names or list(range(n_columns))}."
+            )
+        periods[int(index)] = period
+    return periods
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Standardises plain columns, drops constant ones, and puts angles on the unit circle.
+
+    The encoded columns are the plain ones, then a cosine and a sine for each angle. An angle comes
+    back within one period from its ``offset``.
+    """
+
+    offset: Floats
+    scale: Floats
+    periods: Floats
+
+    @classmethod
+    def fit(
+        cls,
+        series: Series,
+        periods: Floats,
+        standardise: bool = True,
+        including: Floats | None = None,
+    ) -> "Coordinates":
+        """A column counts as varying also if only the points in ``including`` differ in it."""
+        samples = series.samples()
+        extremes = [samples.min(axis=0), samples.max(axis=0)]
+        extremes += [] if including is None else list(including)
+        lowest = np.min(extremes, axis=0).astype(np.float64)
+        span = np.max(extremes, axis=0) - lowest
+        varies = span > 8 * np.finfo(np.float64).eps * np.abs(lowest)
+        if not varies.any():
+            raise ValueError(
+                f"X is constant over its {len(samples)} sample(s): there are no dynamics in it. "
+                "Check that the right column was selected."
+            )
+        unit = (series.samples(1_000_000) - lowest) / np.where(varies, span, 1)  # cannot overflow
+        offset = lowest + span * unit.mean(axis=0)
+        scale = span * np.maximum(unit.std(axis=0), 1e-4)
+        if not standardise:
+            offset, scale = np.where(varies, 0.0, lowest), np.ones_like(scale)
+        branch = np.where(lowest < 0, -periods / 2, 0.0)
+        return cls(np.where(periods > 0, branch, offset), scale * varies, periods)
+
+    @property
+    def plain(self) -> NDArray[np.int64]:
+        return np.flatnonzero((self.scale > 0) & (self.periods == 0))
+
+    @property
+    def angles(self) -> NDArray[np.int64]:
+        return np.flatnonzero(self.periods > 0)
+
+    @property
+    def circles(self) -> list[int]:
+        """The encoded column of each angle's cosine."""
+        return [len(self.plain) + 2 * i for i in range(len(self.angles))]
+
+    def encode(self, values: Floats) -> Floats:
+        """``(..., d)`` in the user's units to encoded columns, in float64."""
+        plain, angles = self.plain, self.angles
+        encoded = values - self.offset if self._is_affine else (values - self.offset)[..., plain]
+        encoded /= self.scale[plain]
+        if not len(angles):
+            return encoded
+        phase = values[..., angles] * (2 * np.pi / self.periods[angles])
+        pairs = np.stack([np.cos(phase), np.sin(phase)], axis=-1)
+        return np.concatenate([encoded, pairs.reshape(*phase.shape[:-1], -1)], axis=-1)
+
+    def encode_series(self, series: Series) -> Series:
+        return replace(series, values=self.encode(series.values))
+
+    def decode(self, encoded: Floats) -> Floats:
+        """The inverse of ``encode``."""
+        if self._is_affine:
+            values = encoded * self.scale
+            values += self.offset
+            return values
+        plain, angles = self.plain, self.angles
+        values = np.broadcast_to(self.offset, (*encoded.shape[:-1], len(self.offset))).copy()
+        values[..., plain] += encoded[..., : len(plain)] * self.scale[plain]
+        phase = np.arctan2(encoded[..., len(plain) + 1 :: 2], encoded[..., len(plain) :: 2])
+        periods = self.periods[angles]
+        values[..., angles] += (phase * periods / (2 * np.pi) - self.offset[angles]) % periods
+        return values
+
+    def decode_into(self, target: Tensor, encoded: Tensor) -> None:
+        """Write ``decode(encoded)`` to ``target``, on the card if that is where ``encoded`` is."""
+        if self._is_affine and not encoded.is_cpu:
+            offset, scale = (torch.tensor(x).to(encoded.device) for x in (self.offset, self.scale))
+            target.copy_(torch.addcmul(offset, encoded, scale))
+        elif target.is_cpu:
+            target.numpy()[...] = self.decode(encoded.numpy(force=True))
+        else:
+            target.copy_(torch.from_numpy(self.decode(encoded.numpy(force=True))))
+
+    def difference(self, later: Floats, earlier: Floats) -> Floats:
+        """``later - earlier`` in the user's units, the short way round for angles."""
+        change, periods = later - earlier, self.periods[self.angles]
+        change[..., self.angles] = (change[..., self.angles] + periods / 2) % periods - periods / 2
+        return change
+
+    @property
+    def _is_affine(self) -> bool:
+        return len(self.plain) == len(self.scale)

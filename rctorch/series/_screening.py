@@ -1,0 +1,97 @@
+"""Catch what would otherwise be learned or counted in silence: clocks, transposes, spikes."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rctorch.series._reading import Recordings
+from rctorch.series._series import Series
+
+_SAMPLES_TO_JUDGE = 50_000
+_FEWEST_TO_JUDGE = 50
+
+
+def screen(recordings: Recordings, periods: NDArray[np.float64]) -> Series:
+    """Refuse a time column or recordings laid out as rows, and turn huge spikes into gaps."""
+    _refuse_transposed(recordings)
+    series = recordings.series
+    if series.n_samples < _FEWEST_TO_JUDGE:
+        return series
+    for column in range(series.n_columns):
+        if not periods[column]:
+            _refuse_clock(recordings, column)
+            _warn_of_wrapping(recordings, column)
+    return _without_spikes(series)
+
+
+def _refuse_transposed(recordings: Recordings) -> None:
+    series = recordings.series
+    n_rows, n_columns = series.values.shape
+    if n_columns < 16:
+        return
+    block = series.values[slice(*series.segments[series.lengths.argmax()])][:1000, :1000]
+    if n_columns > n_rows or (
+        len(block) > 2 and 4 * _roughness(block.T) < _roughness(block) > block.var()
+    ):
+        raise ValueError(
+            f"X has {n_rows} rows and {n_columns} columns, and time seems to run along each row. "
+            "Rows must be time steps: pass list(X) if each row is a recording, or X.T if the rows "
+            "are channels of one recording."
+        )
+
+
+def _roughness(block: NDArray[np.floating]) -> float:
+    return float(np.mean(np.diff(block, axis=0) ** 2))
+
+
+def _steps(series: Series, column: int) -> NDArray[np.floating]:
+    rows = series.trimmed(tail=1)
+    at = rows.rows(max(1, rows.n_samples // _SAMPLES_TO_JUDGE))
+    return series.values[at + 1, column] - series.values[at, column]
+
+
+def _refuse_clock(recordings: Recordings, column: int) -> None:
+    steps = _steps(recordings.series, column)
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    # A clock may be rounded, so that it repeats values, or start again in a joined file.
+    if max(rises, falls) >= _FEWEST_TO_JUDGE - 1 and min(rises, falls) <= 0.005 * (rises + falls):
+        raise ValueError(
+            f"{recordings.column(column)} only {'rises' if rises > falls else 'falls'}, like a "
+            "time or an index. Leave it out of X, and give the sampling interval as dt."
+        )
+
+
+def _warn_of_wrapping(recordings: Recordings, column: int) -> None:
+    values = recordings.series.samples(_SAMPLES_TO_JUDGE)[:, column]
+    steps = np.abs(_steps(recordings.series, column))
+    for period, name in ((2 * np.pi, "2 * np.pi"), (360.0, "360")):
+        fills_circle = 0.97 * period < np.ptp(values) <= 1.001 * period
+        if fills_circle and np.count_nonzero(steps > 0.9 * period) >= 3:
+            warnings.warn(
+                f"{recordings.column(column)} jumps by {period:.4g}, like an angle that wraps. "
+                f"If it is one, pass periodic={{{column}: {name}}}.",
+                stacklevel=4,
+            )
+
+
+def _without_spikes(series: Series) -> Series:
+    """Make gaps of a few samples that lie over four times the signal's span outside it."""
+    samples = series.samples(_SAMPLES_TO_JUDGE)
+    rare = max(0.002, 2 / len(samples))
+    low, high = np.quantile(samples, [rare, 1 - rare], axis=0)
+    margin = np.where(high > low, 4 * (high - low), np.inf)
+    outside = (series.values < low - margin) | (series.values > high + margin)
+    if not outside.any():
+        return series
+    spikes = outside.any(axis=1)
+    at = np.flatnonzero(spikes)
+    if len(at) > 3 * (1 + np.count_nonzero(np.diff(at) > 1)):
+        return series  # they last, so they are visits to a rare state
+    warnings.warn(
+        f"X has {len(at)} spike(s) far outside its range, the first in row {at[0]} "
+        f"({series.values[at[0]].tolist()}). They are treated as gaps; set them to NaN to say so.",
+        stacklevel=4,
+    )
+    valid = ~spikes & np.isfinite(series.values).all(axis=1)
+    return Series.from_mask(series.values, valid, series.segments[:, 0])

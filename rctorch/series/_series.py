@@ -1,0 +1,102 @@
+"""One array of samples, with the stretches in which time runs unbroken."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
+
+_PORTION_PIECES = 8
+
+
+@dataclass(frozen=True)
+class Series:
+    """``values`` ``(n, d)``, and ``segments`` ``(S, 2)``: each stretch's start and stop row.
+
+    Rows outside the segments are gaps, and their values mean nothing.
+    """
+
+    values: NDArray[np.floating]
+    segments: NDArray[np.int64]
+
+    @classmethod
+    def from_paths(cls, paths: NDArray[np.floating]) -> "Series":
+        """From gap-free paths ``(R, T, d)``."""
+        n_paths, n_steps, n_columns = paths.shape
+        starts = np.arange(n_paths) * n_steps
+        return cls(paths.reshape(-1, n_columns), np.stack([starts, starts + n_steps], axis=1))
+
+    @classmethod
+    def from_mask(
+        cls, values: NDArray[np.floating], valid: NDArray[np.bool_], breaks: NDArray[np.int64]
+    ) -> "Series":
+        """The stretches of ``valid`` rows, also cut before each row in ``breaks``."""
+        changes = np.flatnonzero(valid[1:] != valid[:-1]) + 1
+        edges = np.unique(np.concatenate([[0, len(valid)], changes, breaks])).astype(np.int64)
+        segments = np.stack([edges[:-1], edges[1:]], axis=1)
+        return cls(values, segments[valid[edges[:-1]]])
+
+    @property
+    def n_columns(self) -> int:
+        return self.values.shape[1]
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        return self.segments[:, 1] - self.segments[:, 0]
+
+    @cached_property
+    def n_samples(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def typical_length(self) -> int:
+        """The length of stretch that half of all samples lie in, or exceed."""
+        lengths = np.sort(self.lengths)
+        return int(lengths[np.searchsorted(lengths.cumsum(), self.n_samples / 2)])
+
+    def rows(self, stride: int = 1) -> NDArray[np.int64]:
+        """The index of every ``stride``-th sample outside the gaps."""
+        ranks, ends = np.arange(0, self.n_samples, stride), self.lengths.cumsum()
+        return ranks + (self.segments[:, 1] - ends)[np.searchsorted(ends, ranks, side="right")]
+
+    def samples(self, at_most: int | None = None) -> NDArray[np.floating]:
+        """The samples outside the gaps, evenly thinned to ``at_most``."""
+        stride = 1 if at_most is None else max(1, -(-self.n_samples // at_most))
+        if self.n_samples == len(self.values):
+            return self.values[::stride]
+        return self.values[self.rows(stride)]
+
+    def trimmed(self, head: int | NDArray[np.int64] = 0, tail: int = 0) -> "Series":
+        """Without the first ``head`` and last ``tail`` rows of each stretch."""
+        starts, stops = self.segments[:, 0] + head, self.segments[:, 1] - tail
+        return replace(self, segments=np.stack([starts, stops], axis=1)[stops > starts])
+
+    def between(self, start: int, stop: int) -> "Series":
+        """Only the rows from ``start`` to ``stop``."""
+        return replace(self, segments=self.segments.clip(start, stop)).trimmed()
+
+    def stretches(self) -> list[NDArray[np.floating]]:
+        return [self.values[start:stop] for start, stop in self.segments]
+
+    def compact(self) -> "Series":
+        """The same stretches, side by side in an array with no gap rows."""
+        stops = self.lengths.cumsum()
+        return Series(self.samples(), np.stack([stops - self.lengths, stops], axis=1))
+
+    def portion(self, at_most: int) -> "Series":
+        """A compact series of ``at_most`` samples, in a few pieces spread over the whole."""
+        whole = self.compact()
+        if whole.n_samples <= at_most:
+            return whole
+        size = at_most // _PORTION_PIECES
+        starts = np.linspace(0, whole.n_samples - size, _PORTION_PIECES).astype(np.int64)
+        pieces = [whole.between(start, start + size).segments for start in starts]
+        return Series(whole.values, np.concatenate(pieces)).compact()
+
+    def averaged(self, window: int) -> "Series":
+        """The centred moving average, wherever a whole window fits within a stretch."""
+        if window == 1:
+            return self
+        smooth = uniform_filter1d(np.nan_to_num(self.values), window, axis=0)
+        return replace(self, values=smooth).trimmed(window // 2, (window - 1) // 2)

@@ -1,0 +1,191 @@
+"""How far generated paths are from data, in rate, distribution and spectrum."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rctorch.kinetics import Cores, Kinetics
+from rctorch.kinetics._spectra import band_levels, default_block
+from rctorch.series import Series
+from rctorch.transitions._model import TransitionModel
+
+Floats = NDArray[np.floating]
+
+_N_PATHS = 32
+_FEWEST_STEPS, _MOST_STEPS = 2**18, 2**20
+_ENOUGH_TRANSITIONS = 6400
+_LEVELS = (np.arange(200) + 0.5) / 200
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What is compared, for one series in standardised columns."""
+
+    kinetics: Kinetics
+    unaveraged: Kinetics
+    quantiles: Floats
+    band_levels: Floats
+    step_deviation: Floats
+
+    @classmethod
+    def of(cls, series: Series, cores: Cores, block: int) -> "Statistics":
+        kinetics = unaveraged = Kinetics(cores.centres, cores.dwells(series))
+        if cores.window > 1:
+            unaveraged = Kinetics(cores.centres, replace(cores, window=1).dwells(series))
+        ascending = np.sort(series.samples(200_000), axis=0)
+        steps = replace(series, values=np.diff(series.values, axis=0)).trimmed(tail=1).samples()
+        return cls(
+            kinetics,
+            unaveraged,
+            ascending[(_LEVELS * len(ascending)).astype(np.int64)],
+            band_levels(series, block),
+            steps.std(axis=0, dtype=np.float64),
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Generated statistics against those of data. Ratios are generated over data.
+
+    Attributes
+    ----------
+    n_transitions : int
+        In the data.
+    rate_ratio, rate_error : float
+        Of all transitions, and the standard error of its logarithm.
+    dwell_ratios, dwell_errors : tuples of float
+        The same for each state's mean dwell.
+    flicker_ratio, flicker_error : float
+        The same for the rate without averaging, which includes crossings by noise.
+    distribution : float
+        The Wasserstein distance, in standard deviations, of the worst column.
+    spectrum : float
+        The RMS difference in dB over about 20 log-spaced bands, of the worst column.
+    step_ratio : float
+        Of the deviation of one-step changes, in the worst column.
+    at_limit : float
+        The share of generated samples that were held at the edge of the training range.
+    """
+
+    n_transitions: int
+    rate_ratio: float
+    rate_error: float
+    dwell_ratios: tuple[float, ...]
+    dwell_errors: tuple[float, ...]
+    flicker_ratio: float
+    flicker_error: float
+    distribution: float
+    spectrum: float
+    step_ratio: float
+    at_limit: float
+
+    def _criteria(self) -> dict[str, float]:
+        """Each finding, with its size in units of its tolerance."""
+        if not np.isfinite(self.distribution):
+            return {"the generated paths diverge": 1e3}
+
+        def rate(name: str, ratio: float, error: float, least: float) -> dict[str, float]:
+            text = f"{name} is off by {ratio - 1:+.0%} (standard error {error:.0%})"
+            return {text: abs(np.log(ratio)) / max(2 * error, least)}
+
+        criteria = rate("the transition rate", self.rate_ratio, self.rate_error, 0.05)
+        for state, pair in enumerate(zip(self.dwell_ratios, self.dwell_errors, strict=True)):
+            criteria |= rate(f"the mean dwell in state {state}", *pair, 0.1)
+        if self.flicker_ratio != self.rate_ratio:
+            criteria |= rate("the unaveraged rate", self.flicker_ratio, self.flicker_error, 0.3)
+        # With few transitions, the data's own occupancies are uncertain.
+        allowed = max(0.15, 1.2 / max(self.n_transitions, 4) ** 0.5)
+        step = abs(np.log(self.step_ratio))
+        return criteria | {
+            f"the distribution is off by {self.distribution:.2f} deviations": self.distribution
+            / allowed,
+            f"the spectrum is off by {self.spectrum:.1f} dB": self.spectrum / 1.5,
+            f"the step-to-step deviation is off by {self.step_ratio - 1:+.0%}": step / 0.1,
+            f"{self.at_limit:.1%} of samples touch the range limit": self.at_limit / 0.02,
+        }
+
+    @property
+    def misses(self) -> list[str]:
+        """In words, the statistics that are outside their tolerances."""
+        return [text for text, size in self._criteria().items() if size > 1]
+
+    @property
+    def mismatch(self) -> float:
+        """The root of the summed squares of all errors, each in units of its tolerance."""
+        return float(np.linalg.norm(list(self._criteria().values())))
+
+
+class Reference:
+    """Data, and the simulation of a model that can be compared with it at a bounded cost."""
+
+    def __init__(self, series: Series, cores: Cores) -> None:
+        self.series, self.cores = series.portion(2 * _MOST_STEPS), cores
+        self.block = default_block(self.series)
+        self.statistics = Statistics.of(self.series, cores, self.block)
+        count = max(1, self.statistics.kinetics.n_transitions)
+        steps = self.series.n_samples * min(16, _ENOUGH_TRANSITIONS / count)
+        self.n_steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)) // _N_PATHS
+
+    def simulate(self, model: TransitionModel, seed: int) -> Series:
+        """Paths cut to the length of the data's stretches, so that both lose the same at the ends."""
+        paths = model.simulate(_N_PATHS, self.n_steps, seed)
+        length = min(self.n_steps, self.series.typical_length)
+        whole = paths[:, : self.n_steps - self.n_steps % length]
+        return Series.from_paths(whole.reshape(-1, length, paths.shape[2]))
+
+    def compare(self, model: TransitionModel, paths: Series) -> Comparison:
+        data = self.statistics
+        with np.errstate(all="ignore"):
+            generated = Statistics.of(paths, self.cores, self.block)
+            spread = data.quantiles.std(axis=0)
+            spread = np.where(spread > 0, spread, 1)
+            distances = np.abs(generated.quantiles - data.quantiles).mean(axis=0) / spread
+            levels = np.sqrt(np.mean((generated.band_levels - data.band_levels) ** 2, axis=0))
+            steps = (generated.step_deviation + 1e-9) / (data.step_deviation + 1e-9)
+        exits = log_rate_ratios(generated.kinetics, data.kinetics, axis=1)
+        rate = log_rate_ratios(generated.kinetics, data.kinetics, axis=None)
+        flicker = log_rate_ratios(generated.unaveraged, data.unaveraged, axis=None)
+        return Comparison(
+            n_transitions=data.kinetics.n_transitions,
+            rate_ratio=float(np.exp(rate[0])),
+            rate_error=float(rate[1]),
+            dwell_ratios=tuple(np.exp(-exits[0]).tolist()),
+            dwell_errors=tuple(exits[1].tolist()),
+            flicker_ratio=float(np.exp(flicker[0])),
+            flicker_error=float(flicker[1]),
+            distribution=float(distances.max()) if np.isfinite(levels).all() else np.inf,
+            spectrum=float(levels.max()),
+            step_ratio=float(steps[np.abs(np.log(steps)).argmax()]),
+            at_limit=self._excess_at_limit(model, paths),
+        )
+
+    def _excess_at_limit(self, model: TransitionModel, paths: Series) -> float:
+        """A quantised or saturated signal lies at its extremes by right, so that share is deducted."""
+        lower, upper = (bound.numpy(force=True) for bound in (model.loop.lower, model.loop.upper))
+        shares = [
+            ((values <= lower) | (values >= upper)).any(axis=1).mean()
+            for values in (paths.samples(100_000), self.series.samples(100_000).astype(lower.dtype))
+        ]
+        return float(max(0.0, shares[0] - 1.5 * shares[1]))
+
+
+def log_rate_ratios(
+    generated: Kinetics, data: Kinetics, axis: int | tuple[()] | None
+) -> tuple[Floats, Floats]:
+    """The log of generated over counted rates, and its standard error.
+
+    The counts are summed over ``axis``: None for all transitions, 1 by state, ``()`` for each pair.
+    """
+    counts, times = [], []
+    for kinetics in (generated, data):
+        counts.append(kinetics.counts.sum(axis=axis))
+        time = kinetics.time_in_state + 1
+        times.append(time.sum() if axis is None else time if axis == 1 else time[:, None])
+    expected = counts[0] * times[1] / times[0]
+    # A tenth of a transition on each side keeps the ratio finite, and at one where both have none.
+    ratio = np.log((expected + 0.1) / (counts[1] + 0.1))
+    count = np.maximum(counts[1], np.where(counts[1] > 0, 1, 0.4))
+    longer = generated.time_in_state.sum() / (data.time_in_state.sum() + 1) + 1e-3
+    dispersion = data.dispersion if axis is None else 1.0
+    return ratio, np.sqrt(dispersion * (1 + 1 / max(longer, 0.25)) / count)

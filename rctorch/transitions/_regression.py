@@ -1,0 +1,177 @@
+"""Fit the slow model: Eq. 6, with the ridge and the weight of memory chosen on held-out time."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rctorch._blas import serial_blas
+from rctorch._fused import in_threads
+from rctorch.reservoir import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
+from rctorch.reservoir._readout import second_moments, solve_ridge
+from rctorch.series import Series
+from rctorch.transitions._driving import DrivenSeries
+from rctorch.transitions._model import TransitionModel, read_out
+from rctorch.transitions._settings import Settings, is_auto
+
+Floats = NDArray[np.float64]
+
+GRID = 2.0**-18
+_N_FOLDS = 5
+_RIDGES = 10.0 ** np.arange(-10, 1)
+_MEMORY_WEIGHTS = (0.03, 0.2, 1.0)
+_LINEAR_PENALTY = 1e-4  # relative to that of the units
+_INCREMENT_WEIGHT = 0.3
+_LONGEST_WASHOUT = 100
+_N_STARTS = 512
+
+
+def on_grid(series: Series) -> Series:
+    """A compact copy, rounded so that a change of units leaves every bit of it the same."""
+    series = series.compact()
+    return replace(series, values=(series.values / GRID).round() * GRID)
+
+
+class Regression:
+    """One reservoir driven by one compact series: the moments from which models are solved."""
+
+    def __init__(
+        self, series: Series, reservoir: Reservoir, settings: Settings, circles: list[int]
+    ) -> None:
+        self.series, self.reservoir, self.circles = series, reservoir, circles
+        self.as_published = settings.variant == "paper"
+        washout = np.minimum(_LONGEST_WASHOUT, series.lengths // 10) * (not self.as_published)
+        self.rows = series.trimmed(washout, 1).rows()
+        searching = is_auto(settings.ridge) or is_auto(settings.memory)
+        n_folds = min(_N_FOLDS, len(self.rows)) if searching else 1
+        cuts = self.rows[np.arange(n_folds) * len(self.rows) // n_folds]
+        self.driven = DrivenSeries(reservoir, series, cuts)
+        self.fold_moments = self._accumulate(cuts)
+
+    @cached_property
+    def n_memoryless(self) -> int:
+        """How many units at the front have leak rate one and no edges."""
+        plain = (self.reservoir.leak_rate == 1) & (self.reservoir.row_starts[1:] == 0)
+        return int(plain.cumprod(0).sum())
+
+    def _used(self, block: slice) -> slice | Tensor:
+        """The rows of ``block`` that are regressed, counted from its start."""
+        rows = (
+            self.rows[slice(*np.searchsorted(self.rows, [block.start, block.stop]))] - block.start
+        )
+        if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+            return slice(int(rows[0]), int(rows[-1]) + 1)
+        return torch.from_numpy(rows).to(self.reservoir.bias.device)
+
+    def _accumulate(self, cuts: NDArray[np.int64]) -> Floats:
+        inputs = self.driven.inputs
+        size = 1 + 2 * inputs.shape[1] + self.reservoir.n_units
+        moments = inputs.new_zeros((len(cuts), size, size), dtype=torch.float64)
+        for block, states in self.driven:
+            used = self._used(block)
+            now, following = inputs[block][used], inputs[block.start + 1 :][used]
+            target = following if self.as_published else following - now
+            fold = np.searchsorted(cuts[1:], block.start, side="right")
+            moments[fold] += second_moments([now, states[used], target])
+        return moments.numpy(force=True)
+
+    def _solve(self, moments: Floats, ridge: float, memory: float) -> Floats:
+        """The coefficients of ``[1, input, units]``. Those of dropped units are zero."""
+        n_columns, n_plain = self.series.n_columns, self.n_memoryless
+        penalties = np.full(n_columns + self.reservoir.n_units, float(ridge))
+        if self.as_published:
+            return solve_ridge(moments, penalties / moments[0, 0], intercept=False)
+        penalties[:n_columns] *= _LINEAR_PENALTY
+        if memory:
+            penalties[n_columns + n_plain :] /= memory**2
+            return solve_ridge(moments, penalties)
+        kept = np.r_[: 1 + n_columns + n_plain, -n_columns:0]
+        fewer = solve_ridge(moments[np.ix_(kept, kept)], penalties[: n_columns + n_plain])
+        return np.pad(fewer, ((0, self.reservoir.n_units - n_plain), (0, 0)))
+
+    def choose(self, settings: Settings) -> Settings:
+        """Settle an open ridge and memory weight by the one-step error on contiguous folds.
+
+        Memory is kept only if it wins by a standard error across the folds.
+        """
+        ridges = _RIDGES if is_auto(settings.ridge) else [settings.ridge]
+        weights = (0.0, *_MEMORY_WEIGHTS) if is_auto(settings.memory) else (settings.memory,)
+        if len(ridges) * len(weights) == 1 or len(self.fold_moments) == 1:
+            return settings.filled(ridge=1.0, memory=0.0)
+        n_columns, total = self.series.n_columns, self.fold_moments.sum(axis=0)
+        variances = np.diag(total)[-n_columns:] / total[0, 0] + 1e-30
+
+        def fold_errors(held_out: Floats) -> Floats:
+            errors, rest = np.empty((len(weights), len(ridges))), total - held_out
+            for i, j in np.ndindex(errors.shape):
+                misfit = np.vstack([self._solve(rest, ridges[j], weights[i]), -np.eye(n_columns)])
+                errors[i, j] = ((held_out @ misfit) * misfit / variances).sum() / held_out[0, 0]
+            return errors
+
+        with serial_blas():
+            errors = np.stack(in_threads(fold_errors, self.fold_moments), axis=-1)
+        means = errors.mean(axis=-1)
+        i, j = np.unravel_index(means.argmin(), means.shape)
+        if weights[0] == 0:
+            gains = errors[0, means[0].argmin()] - errors[i, j]
+            if gains.mean() <= gains.std(ddof=1) / len(gains) ** 0.5:
+                i, j = np.intp(0), means[0].argmin()
+        return replace(settings, ridge=float(ridges[j]), memory=weights[i])
+
+    def model(self, settings: Settings) -> TransitionModel:
+        """Solve for the readout, separate the noise (Eq. 7) at ``rows``, and close the loop."""
+        inputs, n_columns = self.driven.inputs, self.series.n_columns
+        with serial_blas():
+            solution = self._solve(self.fold_moments.sum(axis=0), settings.ridge, settings.memory)
+        if not self.as_published:
+            solution[1 : 1 + n_columns] += np.eye(n_columns)
+        reservoir = self.reservoir
+        if not settings.memory:
+            reservoir = reservoir.first_units(self.n_memoryless)
+        n_features = n_columns + reservoir.n_units
+        readout = RidgeReadout(n_features, n_columns, dtype=inputs.dtype, device=inputs.device)
+        readout.assign(solution[: 1 + n_features])
+
+        ranks = np.unique(np.linspace(0, len(self.rows) - 1, _N_STARTS).astype(np.int64))
+        starts = self.rows[ranks]
+        predictions, start_states = [], []
+        for block, states in self.driven:
+            states = states[:, : reservoir.n_units]
+            predictions.append(read_out(readout, inputs[block], states)[self._used(block)])
+            here = starts[(starts >= block.start) & (starts < block.stop)]
+            start_states.append(states[here - block.start])
+        predicted = torch.cat(predictions)
+        now, following = inputs[self.rows], inputs[self.rows + 1]
+        # Drawn in a little, so that rounding cannot carry a value past the data's extremes.
+        margin = -torch.inf if self.as_published else GRID
+        loop = ClosedLoop(
+            reservoir,
+            readout,
+            _separated_noise(now, predicted, following, settings),
+            lower=inputs.amin(dim=0) + margin,
+            upper=inputs.amax(dim=0) - margin,
+            circles=self.circles,
+        )
+        noise_scale = settings.filled(noise_scale=1.0).noise_scale
+        return TransitionModel(
+            loop, following[ranks], torch.cat(start_states), noise_scale, len(self.rows)
+        )
+
+
+def _separated_noise(
+    now: Tensor, predicted: Tensor, following: Tensor, settings: Settings
+) -> ResidualNoise:
+    residuals = following - predicted
+    if settings.noise == "pooled":
+        return ResidualNoise(residuals)
+    if not settings.memory:
+        return ResidualNoise(residuals, predicted, settings.leaf_size)
+    increments = predicted - now
+    spread = increments.numpy(force=True).std(axis=0, dtype=np.float64) + 1e-12
+    weights = torch.from_numpy(np.append(np.ones_like(spread), _INCREMENT_WEIGHT / spread))
+    return ResidualNoise(
+        residuals, torch.cat([predicted, increments], 1), settings.leaf_size, weights
+    )

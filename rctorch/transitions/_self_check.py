@@ -1,0 +1,116 @@
+"""Learn a model, compare its paths with the data, and try alternatives on a miss."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from tqdm.auto import tqdm
+
+from rctorch.kinetics import Cores
+from rctorch.series import Series
+from rctorch.transitions._calibration import reweight_transitions, scale_noise, transition_rows
+from rctorch.transitions._comparison import Comparison, Reference
+from rctorch.transitions._model import TransitionModel
+from rctorch.transitions._regression import Regression
+from rctorch.transitions._settings import Settings, is_auto
+from rctorch.transitions._wiring import draw_reservoir, with_scalings
+
+FEWEST_TO_CHECK = 200
+_SEARCH_SAMPLES = 200_000
+_CLEAR_GAIN = 0.8
+
+
+class Fit(NamedTuple):
+    """A model, the settings it ended with, and the result of its check if it had one."""
+
+    model: TransitionModel
+    settings: Settings
+    comparison: Comparison | None = None
+
+    @property
+    def mismatch(self) -> float:
+        return self.comparison.mismatch if self.comparison else 0.0
+
+    @property
+    def passes(self) -> bool:
+        return not (self.comparison and self.comparison.misses)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Fits models to a compact, standardised series."""
+
+    series: Series
+    cores: Cores
+    circles: list[int]
+    seed: int
+    device: torch.device
+
+    @torch.no_grad()
+    def learn(self, given: Settings, self_check: bool, verbose: bool = False) -> Fit:
+        """Fit with the ``given`` settings; the self-check varies only those that are "auto"."""
+        checkable = self.series.n_samples >= FEWEST_TO_CHECK and self.series.typical_length >= 4
+        with tqdm(desc="fit", unit="model", total=1, disable=not verbose) as bar:
+            reference = Reference(self.series, self.cores) if self_check and checkable else None
+            first = self.attempt(given, reference)
+            bar.update()
+            if first.passes:
+                return first
+            part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
+            is_whole = part.series.n_samples == self.series.n_samples
+            part_reference = reference if is_whole else Reference(part.series, self.cores)
+            alternatives = list(_alternatives(given, first.settings))
+            bar.total += len(alternatives)
+            best = first
+            for settings in alternatives:
+                trial = part.attempt(settings, part_reference)
+                bar.update()
+                best = _better(best, trial)
+                if best.passes:
+                    break
+            if best is first or is_whole:
+                return best
+            return _better(first, self.attempt(best.settings, reference))
+
+    def attempt(self, settings: Settings, reference: Reference | None) -> Fit:
+        """One regression; with a reference, also the calibration of its rates and a comparison."""
+        settings = with_scalings(settings, self.series.n_columns)
+        if not is_auto(settings.leak_rate):
+            settings = settings.filled(memory=1.0)
+        reservoir = draw_reservoir(settings, self.series.n_columns, self.seed, self.device)
+        regression = Regression(self.series, reservoir, settings, self.circles)
+        settings = regression.choose(settings)
+        model = regression.model(settings)
+        if reference is None:
+            return Fit(model, settings)
+        if not is_auto(settings.noise_scale):
+            paths = reference.simulate(model, self.seed)
+        elif settings.noise == "pooled":
+            model, paths = scale_noise(model, reference, self.seed)
+        else:
+            pairs = transition_rows(self.series, self.cores)[regression.rows]
+            model, paths = reweight_transitions(model, pairs, reference, self.seed)
+        return Fit(model, settings, reference.compare(model, paths))
+
+
+def _better(holder: Fit, challenger: Fit) -> Fit:
+    """The held-out one-step error backs the first model, so a challenger must win clearly."""
+    margin = 1.0 if challenger.passes else _CLEAR_GAIN
+    return challenger if challenger.mismatch < margin * holder.mismatch else holder
+
+
+def _alternatives(given: Settings, chosen: Settings) -> Iterator[Settings]:
+    """Other values for the open settings. One-step error cannot rank generators, but paths can."""
+    if is_auto(given.ridge):
+        yield replace(chosen, ridge=100 * chosen.ridge)
+    if given.noise != "pooled":
+        yield replace(chosen, leaf_size=30)
+    if is_auto(given.leak_rate):
+        yield replace(given, memory=0.0 if chosen.memory else 1.0)
+        yield replace(given, slowest_leak=0.005, memory=chosen.memory or 0.2)
+    if is_auto(given.input_scaling):
+        yield replace(given, input_scaling=2 * chosen.input_scaling)
+        yield replace(given, input_scaling=chosen.input_scaling / 2)
+    if is_auto(given.ridge) and chosen.ridge < 1e-4:
+        yield replace(chosen, ridge=1e4 * chosen.ridge)
