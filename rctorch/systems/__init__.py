@@ -11,6 +11,7 @@ from rctorch.systems._forced import (
     lorenz63_well,
     lorenz96_well,
     mixed_frequency_well,
+    slow_lorenz96_well,
 )
 from rctorch.systems._memory import inertial_well, measured_well, ornstein_uhlenbeck_well
 from rctorch.systems._stochastic import StochasticSystem
@@ -40,6 +41,7 @@ CATALOGUE: dict[str, System] = {
     "Ornstein-Uhlenbeck forcing": ornstein_uhlenbeck_well,
     "Lorenz-63 forcing": lorenz63_well,
     "Lorenz-96 forcing": lorenz96_well,
+    "Lorenz-96 forcing, slow site": slow_lorenz96_well,
     "mixed-frequency forcing": mixed_frequency_well,
 }
 
@@ -59,5 +61,6 @@ __all__ = [
     "mixed_frequency_well",
     "multiplicative_well",
     "ornstein_uhlenbeck_well",
+    "slow_lorenz96_well",
     "tristable",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -103,6 +103,7 @@ lorenz63_well = ForcedSystem(
 mixed_frequency_well = lorenz63_well.variant(psi=0.13, epsilon=1.4)
 
 
+@formula
 def _lorenz96_well(
     rates: np.ndarray, state: np.ndarray, t: float, tilt: float, strength: float, epsilon: float
 ) -> None:
@@ -129,3 +130,18 @@ lorenz96_well = ForcedSystem(
     hidden_deviation=3.6,
     longest_step=0.045,
 )
+
+
+def _slow_lorenz96_well(
+    rates: np.ndarray, state: np.ndarray, t: float, tilt: float, strength: float, epsilon: float
+) -> None:
+    """The Lorenz-96 well as the paper's script has it, which makes the forcing smoother.
+
+    Site 1 alone is slower: y₁' = (y₂ - y₃₅) y₃₆ / ε - y₁ + 8. Its mean is then 1.07.
+    """
+    _lorenz96_well(rates, state, t, tilt, strength, epsilon)
+    rates[0] += strength * (2.34 - 1.07)
+    rates[1] = (state[2] - state[-2]) * state[-1] / epsilon - state[1] + 8
+
+
+slow_lorenz96_well = replace(lorenz96_well, equation=_slow_lorenz96_well)

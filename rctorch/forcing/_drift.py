@@ -1,0 +1,158 @@
+"""The drift: a smooth function of the present value alone."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rctorch._fused import can_fuse, kernel
+from rctorch._scan import State, scan
+from rctorch.reservoir._buffers import SizedByState
+
+Array = np.ndarray
+
+# Adams-Moulton weights of order six, oldest value first. The midpoint rule's error depends on the
+# state, and would hide the last two digits of the forcing.
+QUADRATURE = tuple(weight / 1440 for weight in (27, -173, 482, -798, 1427, 475))
+_MOST_COLUMNS_WITH_PRODUCTS = 3
+# Paths may leave the training range by twice its width: a recording may not have seen a well yet.
+_REACH = 5.0
+
+
+class Drift(SizedByState):
+    """``f(u)``, the change per step without forcing, in ``u' = f(u) + ζ(t)``.
+
+    With each column scaled so that ``values`` span [-1, 1], ``f`` is a cubic plus each column's
+    Chebyshev polynomials from 4 to ``degree``. The cubic has products of columns if there are
+    at most three. Beyond that range it goes on as far as ``trusted``, and the rest not at all.
+    """
+
+    centre: Tensor
+    half_width: Tensor
+    trusted: Tensor
+    factors: Tensor
+    orders: Tensor
+    weights: Tensor
+
+    def __init__(self, values: Tensor, degree: int = 3) -> None:
+        super().__init__()
+        low, high = values.aminmax(dim=0)
+        d = len(low)
+        # Each term of the cubic is a product of three entries of [1, u].
+        factors = [
+            triple
+            for triple in combinations_with_replacement(range(d + 1), 3)
+            if d <= _MOST_COLUMNS_WITH_PRODUCTS or len(set(triple) - {0}) < 2
+        ]
+        self.register_buffer("centre", (high + low) / 2)
+        self.register_buffer("half_width", torch.where(high > low, (high - low) / 2, 1))
+        self.register_buffer("trusted", torch.full_like(low, _REACH))
+        self.register_buffer("factors", torch.tensor(factors, device=values.device))
+        self.register_buffer("orders", torch.arange(4, degree + 1).to(values))
+        self.register_buffer("weights", values.new_zeros(len(factors) + d * (degree - 3), d))
+
+    def terms(self, values: Tensor) -> Tensor:
+        """The basis ``(..., n_terms)`` at ``values`` ``(..., d)``. The constant comes first."""
+        scaled = ((values - self.centre) / self.half_width).clamp(-self.trusted, self.trusted)
+        cubic = torch.nn.functional.pad(scaled, (1, 0), value=1.0)[..., self.factors].prod(-1)
+        if not len(self.orders):
+            return cubic
+        angles = scaled.clamp(-1, 1).acos()[..., None, :] * self.orders[:, None]
+        return torch.cat([cubic, angles.cos().flatten(-2)], dim=-1)
+
+    def terms_of(self, column: int) -> list[int]:
+        """The terms that one column's drift uses: linear ones, its own powers, any products."""
+        d, n_cubic = len(self.centre), len(self.factors)
+        cubic = [
+            term
+            for term, (_, middle, last) in enumerate(self.factors.tolist())
+            if last and (d <= _MOST_COLUMNS_WITH_PRODUCTS or not middle or last == column + 1)
+        ]
+        return cubic + list(range(n_cubic + column, len(self.weights), d))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.terms(values) @ self.weights
+
+    def separate(self, values: Tensor) -> Tensor:
+        """The forcing ``(T, d)``: row t is ``u[t] - u[t-1] - ∫ f(u) dt`` over that step."""
+        forcing = increments(values) - step_integrals(self(values))
+        forcing[0] = 0
+        return forcing
+
+    def integrate(self, start: Tensor, forcing: Tensor) -> Tensor:
+        """Paths ``(B, T, d)`` after ``start`` ``(B, d)`` under ``forcing``, by Heun's method."""
+        if can_fuse(start, forcing, *self.buffers()):
+            parts = (self.centre, self.half_width, self.trusted, self.factors, self.weights)
+            paths = forcing.clone(memory_format=torch.contiguous_format)
+            _integrate(*(part.numpy() for part in (*parts, start.contiguous(), paths)))
+            return paths
+        low, high = (self.centre + side * _REACH * self.half_width for side in (-1, 1))
+
+        def advance(carried: State, given: State) -> tuple[State, Tensor]:
+            pushed, slope = carried[0] + given[0], self(carried[0])
+            mean_slope = slope.lerp(self((pushed + slope).clamp(low, high)), 0.5)
+            new = (pushed + mean_slope).clamp(low, high)
+            return (new,), new
+
+        _, paths = scan(advance, (start,), forcing.shape[1], [forcing.transpose(0, 1)])
+        return paths.transpose(0, 1)
+
+
+@kernel
+def _integrate(
+    centre: Array,
+    half_width: Array,
+    trusted: Array,
+    factors: Array,
+    weights: Array,
+    start: Array,
+    paths: Array,
+) -> None:
+    """``Drift.integrate``, overwriting the forcing in ``paths`` with the values."""
+    n_paths, n_steps, d = paths.shape
+    scaled, value, slopes = np.ones(d + 1), np.empty(d), np.empty((2, d))
+    for path in range(n_paths):
+        for j in range(d):
+            value[j] = start[path, j]
+        for t in range(n_steps):
+            for j in range(d):
+                scaled[j + 1] = (value[j] - centre[j]) / half_width[j]
+            for stage in range(2):
+                for j in range(d):
+                    scaled[j + 1] = min(max(scaled[j + 1], -trusted[j]), trusted[j])
+                for j in range(d):
+                    slope = 0.0
+                    for term in range(len(factors)):
+                        product = scaled[factors[term, 0]] * scaled[factors[term, 1]]
+                        slope += weights[term, j] * product * scaled[factors[term, 2]]
+                    x = min(max(scaled[j + 1], -1.0), 1.0)
+                    older, newer = 2 * x * x - 1, (4 * x * x - 3) * x
+                    for term in range(len(factors) + j, len(weights), d):
+                        older, newer = newer, 2 * x * newer - older
+                        slope += weights[term, j] * newer
+                    slopes[stage, j] = slope
+                for j in range(d):
+                    moved = value[j] + paths[path, t, j] + (slopes[0, j] + slopes[stage, j]) / 2
+                    scaled[j + 1] = min(max((moved - centre[j]) / half_width[j], -_REACH), _REACH)
+            for j in range(d):
+                paths[path, t, j] = value[j] = centre[j] + half_width[j] * scaled[j + 1]
+
+
+def increments(values: Tensor) -> Tensor:
+    """Row t is ``values[t] - values[t-1]``, and row 0 is zero."""
+    return values.diff(dim=0, prepend=values[:1])
+
+
+def step_integrals(rates: Tensor) -> Tensor:
+    """Row t integrates ``rates`` ``(T, k)`` from step t - 1 to step t, using no later row."""
+    return causal_filter(rates, QUADRATURE)
+
+
+def causal_filter(series: Tensor, weights: tuple[float, ...]) -> Tensor:
+    """Weighted sums of each row and the rows before it, oldest first. Row 0 is repeated back."""
+    padded = torch.cat([series[:1].expand(len(weights) - 1, -1), series])
+    total = torch.zeros_like(series)
+    for offset, weight in enumerate(weights):
+        total.add_(padded[offset : offset + len(series)], alpha=weight)
+    return total
