@@ -7,6 +7,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
@@ -21,7 +22,7 @@ _BUILT_IN = [formula(field) for field in {known.field for known in OSCILLATORS.v
 
 
 def compile_field(field: Field, n_variables: int, constants: torch.Tensor) -> Any:
-    """``apply(states, slopes, count, constants)`` on pointers, or None if numba cannot do it."""
+    """A C function whose ``address`` suits ``apply_field``, or None if numba cannot compile it."""
     fingerprint = None
     if field not in _BUILT_IN:
         # numba freezes the globals that a field reads; its value at one point tells of a change.
@@ -54,6 +55,25 @@ def _compile(
         return numba.cfunc(signature, **COMPILER_OPTIONS)(apply)
     except (NumbaError, UnsupportedBytecodeError, TypeError):
         return None
+
+
+@intrinsic
+def apply_field(
+    typing: Any, field: Any, states: Any, slopes: Any, count: Any, constants: Any
+) -> Any:
+    """Call the compiled field at the address ``field`` on the first ``count`` states."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(signature.args[1:], arguments[1:], strict=True)
+        ]
+        function = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(arguments[0], function.as_pointer()), values)
+
+    return types.void(types.intp, states, slopes, types.intp, constants), generate
 
 
 # Tuples straight from and to pointers: going through array views keeps the loop from vectorising.

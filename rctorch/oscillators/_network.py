@@ -197,7 +197,7 @@ class OscillatorNetwork(nn.Module):
             if field is None:
                 states = integrate_fixed(problem, tableau, factor * fewest)
             else:
-                states = integrate_fused(problem, field, tableau, factor * fewest)
+                states = integrate_fused(problem, field.address, tableau, factor * fewest)
             if _is_finite(states[-1]):  # a state that overflows never comes back
                 self.substeps_taken = max(self.substeps_taken, factor * fewest)
                 return states

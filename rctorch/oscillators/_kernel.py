@@ -1,0 +1,142 @@
+"""The one compiled time loop, for every oscillator and fixed-step method."""
+
+import numpy as np
+
+from rctorch._fused import formula, kernel
+from rctorch.oscillators._atomic import increment, read
+from rctorch.oscillators._compiled_field import apply_field
+from rctorch.oscillators._gather import WIDEST, gather
+from rctorch.oscillators._problem import between, diffusion
+
+BLOCK = 1024  # numbers that pass through a stage together, within the first-level cache
+# Rows of the workspace: 0 to 2 take turns as the step's origin, this stage and the next.
+TOTAL, DEGREE, BEFORE, AFTER, N_ROWS = 3, 4, 5, 6, 7
+CLAIMED, FINISHED, LEFT, N_COUNTERS = 0, 16, 32, 33  # a cache line apart
+_PATIENCE = 3_000_000  # reads of a counter: about a millisecond
+
+
+@kernel
+def prepare(workspace: np.ndarray, row_starts: np.ndarray, weights: np.ndarray, width: int) -> None:
+    """Give every number its node's degree, and clear what is read before it is written."""
+    for node in range(len(row_starts) - 1):
+        degree = 0.0
+        for edge in range(row_starts[node], row_starts[node + 1]):
+            degree += weights[np.uintp(edge)]
+        for lane in range(width):
+            workspace[DEGREE, np.uintp(node * width + lane)] = degree
+    for i in range(workspace.shape[1]):
+        workspace[TOTAL, i] = 0
+    for row in range(3):
+        for i in range(WIDEST):
+            workspace[row, -1 - i] = 0
+
+
+@kernel
+def advance(
+    equation: tuple,
+    edges: tuple,
+    method: tuple,
+    ticks: tuple[int, int],
+    workspace: np.ndarray,
+    counters: np.ndarray,
+    drivers: np.ndarray,
+    out: np.ndarray,
+    place: tuple[int, int, int],
+) -> int:
+    """Advance ``workspace[0]`` over a range of substeps, and return the row where it ends.
+
+    Each whole step goes to ``out``. Any number of threads may run one undriven call together:
+    each claims the next block of nodes, and waits only for blocks that are being worked on.
+    A long wait means that the cores are busy, so that thread leaves, with -1, unless it is the
+    last: ``counters[LEFT]`` starts at one minus the number of threads.
+    """
+    field, constants, coupling, mixing, n_variables = equation
+    row_starts, offsets, weights = edges
+    tableau, h, substeps = method
+    first_number, width, stride = place
+    real = workspace.dtype.type
+    n_nodes, n_stages, driven = len(row_starts) - 1, tableau.shape[1], len(drivers) > 0
+    block = max(1, BLOCK // width)
+    n_blocks = -(-n_nodes // block)
+    total, degree = workspace[TOTAL], workspace[DEGREE]
+    before, after = workspace[BEFORE], workspace[AFTER]
+    pull = np.empty(block * width + WIDEST, workspace.dtype)
+    slope = np.empty(block * width + WIDEST, workspace.dtype)
+    if driven:
+        gather((after, drivers[ticks[0] // substeps], offsets, weights), row_starts, width, False)
+
+    origin_row, stage_row, next_row = 0, 1, 2
+    claimed, earlier_blocks = increment(counters, CLAIMED), 0
+    for tick in range(ticks[0], ticks[1]):
+        step, substep = divmod(tick, substeps)
+        if driven and (substep == 0 or tick == ticks[0]):
+            before, after = after, before
+            gather((after, drivers[step + 1], offsets, weights), row_starts, width, False)
+        for s in range(n_stages):
+            origin, following = workspace[origin_row], workspace[next_row]
+            stage = workspace[stage_row if s else origin_row]
+            last = s == n_stages - 1
+            fraction = real((substep + tableau[0, s]) / substeps)
+            keep, weight = real(s > 0), real(tableau[1, s])
+            by_slope, by_total = real(0 if last else h * tableau[0, s + 1]), real(h if last else 0)
+            while claimed < earlier_blocks + n_blocks:
+                waited = 0
+                while read(counters, FINISHED) < earlier_blocks:
+                    waited += 1
+                node = (claimed - earlier_blocks) * block
+                low, count = np.uintp(node * width), min(block, n_nodes - node) * width
+                if driven:
+                    for i in range(np.uintp(count)):
+                        pull[i] = between(before[low + i], after[low + i], fraction)
+                else:
+                    rows = row_starts[node : node + block + 1]
+                    gather((pull, stage, offsets, weights), rows, width, True)
+                apply_field(field, stage[low:], slope, count // n_variables, constants)
+                strength = coupling[0]
+                if len(mixing):
+                    _add_mixed(slope, strength, mixing, pull, degree[low:], stage[low:], count)
+                    strength = real(0)
+                for i in range(np.uintp(count)):
+                    k = slope[i] + strength * diffusion(pull[i], degree[low + i], stage[low + i])
+                    summed = keep * total[low + i] + weight * k
+                    total[low + i] = summed
+                    following[low + i] = origin[low + i] + (by_slope * k + by_total * summed)
+                if last and substep == substeps - 1:
+                    kept = out[step + 1, first_number + node * stride :]
+                    _keep(following[low:], kept, count // width, width, stride)
+                increment(counters, FINISHED)
+                if waited > _PATIENCE and increment(counters, LEFT) < 0:
+                    return -1
+                claimed = increment(counters, CLAIMED)
+            earlier_blocks += n_blocks
+            stage_row, next_row = next_row, stage_row
+        origin_row, stage_row = stage_row, origin_row
+    return origin_row
+
+
+@formula
+def _keep(state: np.ndarray, out: np.ndarray, n_nodes: int, width: int, stride: int) -> None:
+    if width == stride:
+        n_nodes, width = 1, n_nodes * width
+    for node in range(n_nodes):
+        for lane in range(width):
+            out[np.uintp(node * stride + lane)] = state[np.uintp(node * width + lane)]
+
+
+@formula
+def _add_mixed(
+    slope: np.ndarray,
+    strength: float,
+    mixing: np.ndarray,
+    pull: np.ndarray,
+    degree: np.ndarray,
+    state: np.ndarray,
+    count: int,
+) -> None:
+    """Add the coupling through a matrix Γ that is not the identity."""
+    for target in range(len(mixing)):
+        for source in range(len(mixing)):
+            share = strength * mixing[target, source]
+            if share != 0:
+                for i in range(source, count, len(mixing)):
+                    slope[i - source + target] += share * diffusion(pull[i], degree[i], state[i])
