@@ -3,5 +3,6 @@
 from rctorch.estimators._noise_transition import NoiseTransitionRC
 from rctorch.estimators._storage import load
 from rctorch.estimators._tepc import TEPCTransformer
+from rctorch.estimators._trajectory_classifier import TrajectoryClassifier
 
-__all__ = ["NoiseTransitionRC", "TEPCTransformer", "load"]
+__all__ = ["NoiseTransitionRC", "TEPCTransformer", "TrajectoryClassifier", "load"]

@@ -19,6 +19,7 @@ from rctorch.embedding._statistics import trajectory_statistics
 from rctorch.embedding._wiring import Wiring
 from rctorch.oscillators import Graph, get_oscillator
 
+_FITS_THE_CACHE = 4096  # rows
 _SAMPLE_OFFSET = 0.5
 _STRUCTURE_OFFSET = 0.3
 
@@ -62,6 +63,10 @@ class ChaoticEmbedding:
         rows = self._columns(rows[self.kept_rows])
         with _bar("Fitting", n_rows * (1 + settings.n_scales), verbose) as bar:
             space, placed = Space.fit(rows, settings.metric, settings.n_components, self.device)
+            if space.has_dense_points and n_rows > _FITS_THE_CACHE:
+                placed, order = space.group_neighbors(placed)
+                rows, self.kept_rows = rows[order], self.kept_rows[order]
+                places = np.argsort(order)[places]
             self.wiring = Wiring(settings, space)
             graphs = self.wiring.fit(placed.points, neighbors, bar.update)
             self.start_map = self._fit_starts(placed.coordinates, graphs)

@@ -87,12 +87,19 @@ def _product_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
 def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """``topk``, several times faster: the k smallest lie in the k groups with the least minima."""
     if scores.shape[1] < 4 * _GROUP * k:
-        return scores.topk(k, largest=False, sorted=False)
+        return _topk(scores, k)
     grouped = scores.unflatten(1, (_GROUP, -1))
-    groups = grouped.amin(1).topk(k, largest=False, sorted=False).indices
+    groups = _topk(grouped.amin(1), k)[1]
     members = grouped.gather(2, groups[:, None].expand(-1, _GROUP, -1)).flatten(1)
-    values, places = members.topk(k, largest=False, sorted=False)
+    values, places = _topk(members, k)
     return values, groups.gather(1, places % k) + places // k * grouped.shape[2]
+
+
+def _topk(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    if scores.is_cpu:  # NumPy's selection uses vector instructions
+        indices = torch.from_numpy(np.argpartition(scores.numpy(), k - 1)[:, :k].copy())
+        return scores.gather(1, indices), indices
+    return scores.topk(k, largest=False, sorted=False)
 
 
 def distance_blocks(queries: Tensor, points: Tensor) -> Iterator[Tensor]:

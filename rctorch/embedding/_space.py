@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,6 +53,16 @@ class Space:
         empty = projection.center.new_empty((rows.shape[0], 0))
         space.points = empty if metric == "precomputed" else placed.points
         return space, placed
+
+    def group_neighbors(self, placed: Placed) -> tuple[Placed, np.ndarray]:
+        """Reorder the training rows so that neighbours tend to lie together in memory."""
+        leading = placed.coordinates[:, :16].numpy(force=True)
+        n_bits = 16 // leading.shape[1]
+        cells = np.clip((leading + 2) * 2 ** (n_bits - 2), 0, 2**n_bits - 1).astype(np.uint16)
+        order = np.lexsort(cells.T[::-1])
+        on_device = torch.from_numpy(order).to(self.points.device)
+        self.points = placed.points[on_device]
+        return Placed(self.points, placed.coordinates[on_device]), order
 
     def place(self, rows: Any) -> Placed:
         """Where new ``rows`` lie."""

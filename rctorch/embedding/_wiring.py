@@ -173,8 +173,8 @@ class Wiring:
     def _estimate_pairs(self, points: Tensor, radius: float) -> float:
         if len(points) <= 4096:
             return len(points) ** 2
-        # The rows come in the order of their hashes, so the first few are a fair sample.
-        blocks = self.space.distance_blocks(points.narrow_copy(0, 0, _SAMPLED_ROWS))
+        chosen = torch.linspace(0, len(points) - 1, _SAMPLED_ROWS, device=points.device).long()
+        blocks = self.space.distance_blocks(points.index_select(0, chosen))
         return sum(int((block <= radius).sum()) for block in blocks) * len(points) / _SAMPLED_ROWS
 
     def _check_size(self, n_edges: float) -> None:

@@ -1,0 +1,154 @@
+"""An RNN or LSTM over oscillator trajectories, as a scikit-learn classifier."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rctorch._checks import check_choice, check_device, check_number
+from rctorch.embedding._recurrent import CELLS, RecurrentClassifier, fit_classifier
+from rctorch.embedding._training import initialized, restored
+from rctorch.estimators._conversion import draw_seed, like_input, to_host
+from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
+from rctorch.estimators._storage import SavedEstimator
+
+
+class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
+    """Classify sequences, such as those of ``TEPCTransformer(output="trajectories")``.
+
+    X is ``(n, steps, channels)``, or ``(n, steps)`` for one channel. Training stops early on a
+    stratified part of the rows given to ``fit``, and keeps the best epoch.
+
+    Parameters
+    ----------
+    cell : {"lstm", "rnn"}
+    n_units : int
+    learning_rate : float
+    batch_size : int
+    max_epochs : int
+    patience : int
+        Epochs with no better validation loss, after which training stops.
+    validation_fraction : float
+    device : str
+    random_state : int, generator or None
+    verbose : bool
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    network_ : torch.nn.Module
+    validation_losses_ : list of float
+        The cross-entropy on the held-out rows after each epoch.
+    """
+
+    def __init__(
+        self,
+        *,
+        cell: str = "lstm",
+        n_units: int = 64,
+        learning_rate: float = 3e-3,
+        batch_size: int = 32,
+        max_epochs: int = 200,
+        patience: int = 15,
+        validation_fraction: float = 0.15,
+        device: str | torch.device = "cpu",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.cell = cell
+        self.n_units = n_units
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> "TrajectoryClassifier":
+        """Train on the sequences X and their labels y."""
+        check_choice("cell", self.cell, CELLS)
+        for name in ("n_units", "batch_size", "max_epochs", "patience"):
+            check_number(name, getattr(self, name), 1, integer=True)
+        check_number("learning_rate", self.learning_rate, 0, above=True)
+        check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)
+        device = check_device(self.device)
+        generator = torch.Generator().manual_seed(draw_seed(self.random_state))
+        with keeping_old_fit(self):
+            X, y = validate_data(self, to_host(X), to_host(y), allow_nd=True, dtype=np.float64)
+            check_classification_targets(y)
+            self.classes_, classes = np.unique(y, return_inverse=True)
+            if len(self.classes_) < 2:
+                raise ValueError("y holds only 1 class, so there is nothing to tell apart.")
+            sequences = _as_sequences(X, device)
+            self._design = (sequences.shape[1:], len(self.classes_), self.cell, int(self.n_units))
+            network = initialized(partial(RecurrentClassifier, *self._design), generator, device)
+            self.validation_losses_ = fit_classifier(
+                network,
+                sequences,
+                torch.from_numpy(classes),
+                generator,
+                validation_fraction=self.validation_fraction,
+                batch_size=int(self.batch_size),
+                learning_rate=self.learning_rate,
+                max_epochs=self.max_epochs,
+                patience=self.patience,
+                verbose=self.verbose,
+            )
+            self.network_ = network.double()  # so that rounding does not depend on the batch
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class in ``classes_``; a tensor if X is one."""
+        check_is_fitted(self)
+        rows = validate_data(self, to_host(X), reset=False, allow_nd=True, dtype=np.float64)
+        sequences = _as_sequences(rows, self.network_.mean.device)
+        if sequences.shape[1:] != self.network_.mean.shape:
+            raise ValueError(
+                f"X has (steps, channels) = {tuple(sequences.shape[1:])}, but the classifier was "
+                f"fitted on {tuple(self.network_.mean.shape)}."
+            )
+        return like_input(self.network_.logits(sequences).softmax(dim=1), X)
+
+    def predict(self, X: Any) -> Any:
+        """The most probable class; a tensor if X is one and the labels are numbers."""
+        best = to_host(self.predict_proba(X)).argmax(axis=1)
+        labels = self.classes_[best]
+        as_tensor = isinstance(X, torch.Tensor) and labels.dtype.kind in "biuf"
+        return like_input(torch.from_numpy(labels), X) if as_tensor else labels
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are classified correctly."""
+        return super().score(to_host(X), to_host(y), to_host(sample_weight))
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return input_state(self) | {
+            "classes": self.classes_,
+            "design": self._design,
+            "weights": dict(self.network_.state_dict()),
+            "validation_losses": self.validation_losses_,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        restore_input(self, state)
+        self.classes_, self._design = state["classes"], state["design"]
+        self.validation_losses_ = state["validation_losses"]
+        build = partial(RecurrentClassifier, *self._design)
+        self.network_ = restored(build, state["weights"], self.device).double()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+def _as_sequences(X: np.ndarray, device: torch.device) -> torch.Tensor:
+    if X.ndim > 3 or 0 in X.shape:
+        raise ValueError(f"X must be (n, steps, channels) or (n, steps); got shape {X.shape}.")
+    return torch.from_numpy(np.array(np.atleast_3d(X), order="C")).to(device)

@@ -1,0 +1,59 @@
+"""Plots of oscillator states."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rctorch._checks import check_choice, check_number
+from rctorch.plots._axes import get_axes
+from rctorch.plots._chaotic_common import as_array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def trajectories(
+    states: Any, dt: float = 1.0, *, variable: int = 0, kind: str = "auto", ax: Axes | None = None
+) -> Axes:
+    """One variable of every node against time.
+
+    ``states`` is ``(time, n_nodes, n_variables)``, as ``OscillatorNetwork`` returns it, or
+    ``(time, n_nodes)``. ``kind`` is "lines" or "image", in which synchrony shows as vertical
+    stripes; "auto" draws lines for up to 20 nodes.
+    """
+    check_number("dt", dt, 0, above=True)
+    check_choice("kind", kind, ["auto", "lines", "image"])
+    states = np.atleast_3d(as_array("states", states, (2, 3), "(time, n_nodes, n_variables)"))
+    name = _variable_name(variable, states)
+    series, ax = states[..., variable], get_axes(ax)
+    if kind == "lines" or (kind == "auto" and series.shape[1] <= 20):
+        ax.plot(dt * np.arange(len(series)), series, linewidth=0.8)
+        ax.set(ylabel=name, xmargin=0)
+    else:
+        extent = (-dt / 2, dt * (len(series) - 0.5), -0.5, series.shape[1] - 0.5)
+        image = ax.imshow(series.T, "RdBu_r", aspect="auto", origin="lower", extent=extent)
+        ax.figure.colorbar(image, ax=ax, label=name)
+        ax.set_ylabel("node")
+    ax.set_xlabel("time")
+    return ax
+
+
+def phase_portrait(
+    states: Any, *, variables: tuple[int, int] = (0, 2), ax: Axes | None = None
+) -> Axes:
+    """Two variables against each other: ``(time, n_variables)``, or a curve for each node."""
+    states = as_array(
+        "states", states, (2, 3), "(time, n_variables) or (time, n_nodes, n_variables)"
+    )
+    across, up = (_variable_name(variable, states) for variable in variables)
+    ax = get_axes(ax)
+    ax.plot(states[..., variables[0]], states[..., variables[1]], linewidth=0.5)
+    ax.set(xlabel=across, ylabel=up)
+    return ax
+
+
+def _variable_name(variable: int, states: np.ndarray) -> str:
+    check_number("The variable", variable, 0, states.shape[-1] - 1, integer=True)
+    return "xyz"[variable] if states.shape[-1] <= 3 else f"variable {variable}"

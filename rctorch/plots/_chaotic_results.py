@@ -1,0 +1,123 @@
+"""Plots of what was learned: R-S scores and B-factor profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rctorch.plots._axes import get_axes
+from rctorch.plots._chaotic_common import as_array, plain_legend, to_numpy
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def rs_scores(features: Any, labels: Any, predicted: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Residue against similarity, in one strip per true class, coloured by the ``predicted`` one.
+
+    A class that is compact and far from the others lies at the top right of its strip, and a
+    point of another colour is a mistake. See ``rctorch.embedding.rs_scores``.
+    """
+    residue, similarity, classes, true, guessed = _scores(features, labels, predicted)
+    ax = get_axes(ax)
+    handles = _scatter(ax, true + 0.05 + 0.9 * residue, similarity, guessed, len(classes))
+    _strips(ax, "x", classes, "residue score, 0 to 1 within each true class")
+    ax.set(ylabel="similarity score", ylim=(0, 1.02))
+    title = "class" if predicted is None else "predicted"
+    columns = 1 + (len(classes) - 1) // 12
+    plain_legend(
+        ax,
+        handles,
+        list(classes),
+        title=title,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=columns,
+    )
+    return ax
+
+
+def rs_confusion(features: Any, labels: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
+    """A confusion matrix in which each cell holds its count and its samples' R-S plot."""
+    residue, similarity, classes, true, guessed = _scores(features, labels, predicted)
+    ax = get_axes(ax)
+    across, up = true + 0.05 + 0.9 * residue, guessed + 0.05 + 0.9 * similarity
+    _scatter(ax, across, up, guessed, len(classes))
+    cells, counts = np.unique(np.c_[true, guessed], axis=0, return_counts=True)
+    for (column, row), count in zip(cells, counts, strict=True):
+        ax.text(column + 0.06, row + 0.06, str(count), fontsize="small")
+    _strips(ax, "x", classes, "true class (residue score within)")
+    _strips(ax, "y", classes, "predicted class (similarity within)")
+    return ax
+
+
+def bfactor_profile(
+    observed: Any, predicted: Any = None, *, rescale: bool = True, ax: Axes | None = None
+) -> Axes:
+    """B-factors along the chain, with each prediction's correlation in the legend.
+
+    ``observed`` is ``CAlphas`` or one value per residue. ``predicted`` is one profile, or a
+    mapping from names to profiles. With ``rescale``, each gets the observed mean and deviation,
+    since no method knows a crystal's overall scale.
+    """
+    values = as_array("observed", getattr(observed, "b", observed), (1,), "(n_residues,)")
+    if not isinstance(predicted, Mapping):
+        predicted = {} if predicted is None else {"predicted": predicted}
+    profiles = {
+        name: as_array(str(name), v, (1,), "(n_residues,)") for name, v in predicted.items()
+    }
+    if any(len(profile) != len(values) for profile in profiles.values()):
+        raise ValueError(f"Each prediction needs {len(values)} values, one per residue.")
+    numbers = getattr(observed, "numbers", None)
+    numbered = numbers is not None and (np.diff(numbers) > 0).all()
+    positions = np.asarray(numbers) if numbered else np.arange(1, len(values) + 1)
+
+    ax = get_axes(ax)
+    handles, labels = ax.plot(positions, values, color="black", linewidth=1.6), ["observed"]
+    for name, profile in profiles.items():
+        varies = np.ptp(profile) > 0 and np.ptp(values) > 0
+        labels.append(f"{name}, r = {np.corrcoef(profile, values)[0, 1]:.2f}" if varies else name)
+        if rescale and varies:
+            profile = (profile - profile.mean()) / profile.std() * values.std() + values.mean()
+        handles += ax.plot(positions, profile, linewidth=1.1)
+    ax.set(xlabel="residue" if numbered else "position in the file", ylabel="B-factor (Å²)")
+    plain_legend(ax, handles, labels)
+    return ax
+
+
+def _scores(features: Any, labels: Any, predicted: Any) -> tuple[np.ndarray, ...]:
+    from rctorch import embedding
+
+    labels = to_numpy(labels)
+    predicted = labels if predicted is None else to_numpy(predicted)
+    if predicted.shape != labels.shape:
+        raise ValueError(f"predicted has shape {predicted.shape}, but labels has {labels.shape}.")
+    classes, indices = np.unique(np.concatenate([labels, predicted]), return_inverse=True)
+    return *embedding.rs_scores(to_numpy(features), labels), classes, *np.split(indices, 2)
+
+
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, classes: np.ndarray, count: int) -> list[Any]:
+    return [
+        ax.scatter(
+            x[classes == k],
+            y[classes == k],
+            s=9,
+            color=f"C{k % 10}",
+            marker="o^sDv"[k // 10 % 5],
+            lw=0,
+        )
+        for k in range(count)
+    ]
+
+
+def _strips(ax: Axes, which: str, classes: np.ndarray, label: str) -> None:
+    axis, names = getattr(ax, f"{which}axis"), [str(name) for name in classes]
+    slanted = which == "x" and max(map(len, names)) * len(names) > 50
+    style = {"rotation": 40, "ha": "right"} if slanted else {}
+    axis.set_ticks(np.arange(len(names)) + 0.5, names, parse_math=False, **style)
+    axis.set_ticks(np.arange(len(names) + 1), minor=True)
+    axis.set_tick_params(which="both", length=0)
+    axis.grid(which="minor", color="0.8")
+    ax.set(**{f"{which}lim": (0, len(names)), f"{which}label": label})

@@ -1,0 +1,74 @@
+"""Plots of a filtration: its complexes, and its Betti numbers and eigenvalues."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rctorch._checks import check_number
+from rctorch.plots._axes import get_axes
+from rctorch.plots._chaotic_common import as_array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from rctorch.topology import RipsFiltration
+
+
+def filtration(
+    points: Any, scale: float, *, triangles: bool = True, ax: Axes | None = None
+) -> Axes:
+    """One step of the Rips filtration: the edges up to ``scale`` long, and their triangles.
+
+    Distances use all columns of ``points``, and the picture the first two. Pass
+    ``triangles=False`` for the graph alone, which is what couples the oscillators.
+    """
+    from matplotlib.collections import LineCollection, PolyCollection
+
+    from rctorch.topology import RipsFiltration
+
+    check_number("scale", scale, 0)
+    points = as_array("points", points, (2,), "(n, d)")
+    rips = RipsFiltration(points, int(triangles), scale, max_simplices=300_000)
+    flat, ax = np.pad(points, ((0, 0), (0, 1)))[:, :2], get_axes(ax)
+    if triangles:
+        corners = list(flat[rips.simplices(2, scale)])
+        ax.add_collection(PolyCollection(corners, facecolor="#c6dbef", edgecolor="none"))
+    ends = list(flat[rips.simplices(1, scale)])
+    ax.add_collection(LineCollection(ends, color="C0", linewidth=0.6))
+    ax.scatter(flat[:, 0], flat[:, 1], s=10, color="black", zorder=3)
+    ax.set(aspect="equal", title=f"scale {scale:g}", xticks=[], yticks=[])
+    return ax
+
+
+def betti_curves(
+    rips: RipsFiltration, scales: Any, *, persistence: float = 0.0, ax: Axes | None = None
+) -> Axes:
+    """The Betti numbers of each dimension, from each scale a to a + ``persistence``."""
+    ax = _curves(rips, scales, persistence, 0, "β", ax)
+    ax.set_ylabel("Betti number")
+    ax.locator_params(axis="y", integer=True)
+    return ax
+
+
+def eigenvalue_curves(
+    rips: RipsFiltration, scales: Any, *, persistence: float = 0.0, ax: Axes | None = None
+) -> Axes:
+    """The smallest nonzero eigenvalue of each dimension, which changes where no hole does."""
+    ax = _curves(rips, scales, persistence, 1, "λ", ax)
+    ax.set_ylabel("smallest nonzero eigenvalue")
+    return ax
+
+
+def _curves(
+    rips: RipsFiltration, scales: Any, persistence: float, which: int, symbol: str, ax: Axes | None
+) -> Axes:
+    scales = np.sort(as_array("scales", scales, (1,), "(n,)"))
+    curves = [rips.curves(dim, scales, persistence)[which] for dim in range(rips.max_dim + 1)]
+    ax = get_axes(ax)
+    for dim, curve in enumerate(curves):
+        ax.step(scales, curve, where="post", label=f"${symbol}_{{{dim}}}$")
+    ax.set_xlabel("scale (edge length)")
+    ax.legend(frameon=False)
+    return ax

@@ -1,0 +1,15 @@
+"""Protein structures: C-alpha atoms from files, their features, and flexibility baselines."""
+
+from rctorch.proteins._baselines import flexibility_index, gnm_fluctuations
+from rctorch.proteins._features import describe_structures, oscillator_features
+from rctorch.proteins._files import CAlphas, read_calpha, write_bfactors
+
+__all__ = [
+    "CAlphas",
+    "describe_structures",
+    "flexibility_index",
+    "gnm_fluctuations",
+    "oscillator_features",
+    "read_calpha",
+    "write_bfactors",
+]

@@ -1,0 +1,41 @@
+"""The classic models of flexibility. Both give B-factors up to a scale and an offset."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import torch
+from scipy.sparse.csgraph import connected_components
+
+from rctorch._checks import check_memory, check_number
+from rctorch.embedding import laplacian, pairs_within, power_kernel
+from rctorch.embedding._search import distance_blocks
+from rctorch.proteins._features import coordinates_of
+
+
+def gnm_fluctuations(structure: Any, cutoff: float = 7.0) -> np.ndarray:
+    """The Gaussian network model: the diagonal of the contact Laplacian's pseudo-inverse.
+
+    ``structure`` is ``CAlphas`` or coordinates, and ``cutoff`` is in their units.
+    """
+    check_number("cutoff", cutoff, 0, above=True)
+    xyz = coordinates_of(structure)
+    check_memory(32 * len(xyz) ** 2, f"A network of {len(xyz):,} residues", "Take fewer chains.")
+    contacts = pairs_within(xyz, xyz, cutoff)
+    kirchhoff = laplacian(contacts._replace(values=torch.ones_like(contacts.values)))
+    parts = connected_components(kirchhoff, directed=False)[1]
+    null_projector = (parts[:, None] == parts) / np.bincount(parts)[parts]
+    inverse = scipy.linalg.inv(kirchhoff.toarray() + null_projector)
+    return inverse.diagonal() - null_projector.diagonal()
+
+
+def flexibility_index(structure: Any, sigma: float = 3.0, exponent: float = 3.0) -> np.ndarray:
+    """The flexibility-rigidity index 1 / Σ_j 1 / (1 + (d_ij / σ)^υ), with υ the ``exponent``."""
+    check_number("sigma", sigma, 0, above=True)
+    check_number("exponent", exponent, 0, above=True)
+    xyz = torch.from_numpy(coordinates_of(structure))
+    rigidity = [
+        (1 / (1 + 1 / power_kernel(block, sigma, exponent))).sum(1)
+        for block in distance_blocks(xyz, xyz)
+    ]
+    return 1 / torch.cat(rigidity).numpy()
