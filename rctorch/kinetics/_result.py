@@ -136,6 +136,14 @@ class Kinetics:
                 chosen &= found == wanted
         return self.dt * dwells.length[chosen]
 
+    def counts_per(self, duration: float) -> NDArray[np.int64]:
+        """The number of transitions in each whole stretch of ``duration``, gaps left out."""
+        check_number("duration", duration, self.dt)
+        clock = self.dt * self.dwells.length.cumsum()
+        n_stretches = int(self.time_in_state.sum() / duration + 1e-9)
+        stretch = (clock[self.dwells.next_state >= 0] / duration).astype(np.int64)
+        return np.bincount(stretch, minlength=n_stretches)[:n_stretches]
+
     def survival(self, state: int) -> tuple[Floats, Floats]:
         """Times, and the Kaplan-Meier probability that a dwell in ``state`` lasts longer."""
         check_number("state", state, 0, len(self.states) - 1, integer=True)

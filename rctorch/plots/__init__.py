@@ -3,14 +3,27 @@
 from rctorch.plots._chaotic_dynamics import phase_portrait, trajectories
 from rctorch.plots._chaotic_results import bfactor_profile, rs_confusion, rs_scores
 from rctorch.plots._chaotic_topology import betti_curves, eigenvalue_curves, filtration
+from rctorch.plots._series_model import drift, report, separated_noise
+from rctorch.plots._series_paths import forecast, relaxation, trace
+from rctorch.plots._series_statistics import count_histogram, dwell_histogram, landscape, spectra
 
 __all__ = [
     "betti_curves",
     "bfactor_profile",
+    "count_histogram",
+    "drift",
+    "dwell_histogram",
     "eigenvalue_curves",
     "filtration",
+    "forecast",
+    "landscape",
     "phase_portrait",
+    "relaxation",
+    "report",
     "rs_confusion",
     "rs_scores",
+    "separated_noise",
+    "spectra",
+    "trace",
     "trajectories",
 ]
