@@ -1,0 +1,114 @@
+"""The two stages of tuning: trials, and then a confirmation of the best on fresh draws."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+from tqdm.auto import tqdm
+
+from rctorch.tuning._spaces import Space
+from rctorch.tuning._validation import Validation
+
+# What bad settings raise. Anything else is a fault in the code, and ends the study.
+_FAILURES = (ValueError, ArithmeticError, MemoryError)
+_FAILURES_IN_A_ROW = 10
+_N_FINALISTS, _N_DRAWS, _FEWEST_SCORES = 3, 3, 9
+_STANDARD_ERRORS = 2.0
+
+
+class Search:
+    """One worker's part in a study. Trial ``i`` changes only the names in ``opening[i]``."""
+
+    def __init__(
+        self, study: optuna.Study, space: Space, validation: Validation, opening: list[dict]
+    ) -> None:
+        self.study, self.space, self.validation, self.opening = study, space, validation, opening
+        self.first_error: Exception | None = None
+
+    def run(self, n_trials: int, deadline: float, verbose: bool) -> None:
+        """Add trials until the study has ``n_trials`` finished ones, or the time is up."""
+        with tqdm(desc="tune", unit="trial", total=n_trials, disable=not verbose) as bar:
+
+            def is_over() -> bool:
+                finished = self._trials(TrialState.COMPLETE, TrialState.PRUNED)
+                bar.update(min(len(finished), n_trials) - bar.n)
+                if complete := self._trials(TrialState.COMPLETE):
+                    bar.set_postfix(best=max(trial.values[0] for trial in complete))
+                elif self.first_error and len(finished) >= min(_FAILURES_IN_A_ROW, n_trials):
+                    self.first_error.add_note("No trial succeeded. This is the first one's error.")
+                    raise self.first_error
+                return len(finished) >= n_trials or (bool(complete) and time.monotonic() > deadline)
+
+            if not is_over():
+                self.study.optimize(
+                    self._objective,
+                    callbacks=[lambda study, _: study.stop() if is_over() else None],
+                )
+
+    def confirm(self, deadline: float, verbose: bool) -> tuple[dict[str, Any], float, float]:
+        """The winning settings, their score on fresh draws, and that of the starting settings.
+
+        The best of many noisy scores is partly luck. So the leaders are scored again, and replace
+        the starting settings only with a mean gain of two standard errors over draws and folds.
+        """
+        candidates = [self.space.settings({})]
+        for trial in sorted(self._trials(TrialState.COMPLETE), key=lambda trial: -trial.values[0]):
+            settings = self._settings(trial)
+            if len(candidates) <= _N_FINALISTS and repr(settings) not in map(repr, candidates):
+                candidates.append(settings)
+        n_draws = max(_N_DRAWS, math.ceil(_FEWEST_SCORES / self.validation.n_folds))
+        rounds = []
+        for draw in tqdm(range(1, n_draws + 1), desc="confirm", unit="draw", disable=not verbose):
+            rounds.append([self._scores_or_worst(settings, draw) for settings in candidates])
+            if time.monotonic() > deadline:
+                break
+        scores = np.concatenate(rounds, axis=1)
+        means = scores.mean(axis=1)
+        if not np.isfinite(means).any():
+            raise self.first_error or RuntimeError("No settings could be scored.")
+        clear = [i for i in range(len(scores)) if i == 0 or _is_clear_gain(scores[i], scores[0])]
+        best = max(clear, key=means.__getitem__)
+        return candidates[best], float(means[best]), float(means[0])
+
+    def _objective(self, trial: optuna.Trial) -> float:
+        self.space.suggest(trial)
+        if trial.number < len(self.opening):
+            trial.set_user_attr("varied", list(self.opening[trial.number]))
+        scores: list[float] = []
+        try:
+            for fold, score in enumerate(self.validation.scores(self._settings(trial), draw=0)):
+                scores.append(score)
+                trial.report(float(np.mean(scores)), fold)
+                if trial.number and len(scores) < self.validation.n_folds and trial.should_prune():
+                    raise optuna.TrialPruned
+        except _FAILURES as error:
+            self.first_error = self.first_error or error
+            trial.set_user_attr("error", f"{type(error).__name__}: {error}")
+            # Samplers learn to avoid a pruned trial, and would ignore a failed one.
+            raise optuna.TrialPruned from error
+        return float(np.mean(scores))
+
+    def _scores_or_worst(self, settings: dict[str, Any], draw: int) -> list[float]:
+        try:
+            return list(self.validation.scores(settings, draw))
+        except _FAILURES as error:
+            self.first_error = self.first_error or error
+            return [-math.inf] * self.validation.n_folds
+
+    def _settings(self, trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
+        names = trial.user_attrs.get("varied", self.space.names)
+        return self.space.settings({name: trial.params[name] for name in names})
+
+    def _trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=states)
+
+
+def _is_clear_gain(scores: np.ndarray, starting_scores: np.ndarray) -> bool:
+    if not np.isfinite(scores).all() or not np.isfinite(starting_scores).all():
+        return bool(np.isfinite(scores).all())
+    gains = scores - starting_scores
+    error = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    return bool(gains.mean() > _STANDARD_ERRORS * error)

@@ -1,0 +1,189 @@
+"""Search spaces: the defaults, and their translation for Optuna."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from optuna import Trial
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+from rctorch.estimators import NoiseTransitionRC, TEPCTransformer, TrajectoryClassifier
+from rctorch.oscillators import get_oscillator
+from rctorch.tuning._steps import parts
+
+Range = FloatDistribution | IntDistribution
+
+
+def default_space(estimator: Any) -> dict[str, Any]:
+    """What ``tune`` searches, by parameter name: an Optuna distribution, or a list of choices.
+
+    It covers every rctorch estimator inside ``estimator``, and always holds the present settings.
+    To amend it, pass ``space=default_space(estimator) | {"n_units": [100, 1000]}``.
+    """
+    return {
+        prefix + name: values
+        for kind, space_of in _SPACES.items()
+        for prefix, part in parts(estimator, kind).items()
+        for name, values in space_of(part).items()
+    }
+
+
+def _transition_space(model: NoiseTransitionRC) -> dict[str, Any]:
+    """The noise scale is left out: it would fit the chance in the held-out count of transitions."""
+    leak_rates = [(0.005, 1.0), (0.05, 1.0), (0.3, 1.0), 0.1, 0.3, 1.0]
+    space = {
+        "leak_rate": _range(model.leak_rate, 0.02, 1.0) or _choices(model.leak_rate, *leak_rates),
+        "input_scaling": _around(model.input_scaling, 5)
+        or _choices(model.input_scaling, 0.4, 0.75, 1.5, 3.0),
+        "spectral_radius": _range(model.spectral_radius, 1e-3, 1.0),
+        "degree": _range(model.degree, 1.0, 6.0),
+        "ridge": _around(model.ridge, 1e4),
+    }
+    if model.variant != "paper":
+        space["n_units"] = _choices(model.n_units, max(1, model.n_units // 2), 2 * model.n_units)
+    return {name: values for name, values in space.items() if values is not None}
+
+
+def _tepc_space(model: TEPCTransformer) -> dict[str, Any]:
+    oscillator = get_oscillator(model.oscillator)
+    coupling = oscillator.coupling if model.coupling == "auto" else model.coupling
+    n_steps = oscillator.n_steps if model.n_steps == "auto" else model.n_steps
+    space = {
+        "coupling": _choices(model.coupling, *(coupling * times for times in (0.25, 0.5, 2, 4))),
+        "n_steps": _choices(model.n_steps, max(1, n_steps // 2), 3 * n_steps // 2),
+    }
+    if model.geometry == "samples" and model.metric != "precomputed":
+        space["metric"] = _choices(model.metric, "euclidean", "cosine", "correlation")
+        space["n_components"] = _choices(model.n_components, 10, 20, 30, 60, None)
+    usual = "neighbors" if model.geometry == "samples" else "radius"
+    filtration = usual if model.filtration == "auto" else model.filtration
+    if filtration in _SCALES and model.n_replicas == "auto":
+        space["scales"] = _choices(model.scales, *_SCALES[filtration])
+    return space
+
+
+def _classifier_space(model: TrajectoryClassifier) -> dict[str, Any]:
+    return {
+        "n_units": _choices(model.n_units, 32, 64, 128),
+        "learning_rate": _range(model.learning_rate, 3e-4, 3e-2),
+    }
+
+
+_SCALES: dict[str, list[Any]] = {
+    "neighbors": [(2, 3, 5, 8), (3, 8, 20, 50), (8, 16, 32, 64)],
+    "radius": [(1.3, 1.8, 2.6), (1.8, 3.0, 5.2), (2.0, 4.0, 8.0)],
+    "equal_width": [3, 5, 10],
+}
+_SPACES: dict[type, Any] = {
+    NoiseTransitionRC: _transition_space,
+    TEPCTransformer: _tepc_space,
+    TrajectoryClassifier: _classifier_space,
+}
+
+
+def _range(start: Any, low: float, high: float) -> FloatDistribution | None:
+    """A log-uniform range, widened to hold ``start``; None unless that is a positive number."""
+    if not isinstance(start, Real) or start <= 0:
+        return None
+    return FloatDistribution(min(low, float(start)), max(high, float(start)), log=True)
+
+
+def _around(start: Any, factor: float) -> FloatDistribution | None:
+    return _range(start, start / factor, start * factor) if isinstance(start, Real) else None
+
+
+def _choices(start: Any, *others: Any) -> list[Any]:
+    return [start, *(other for other in others if not _same(other, start))]
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first is second or np.array_equal(np.array(first, object), np.array(second, object))
+
+
+class Space:
+    """A checked search space, between an estimator's settings and the values that Optuna stores.
+
+    Optuna stores only plain values, so any other choice, such as a tuple, goes by its ``repr``.
+    """
+
+    def __init__(self, space: Mapping[str, Any], estimator: Any) -> None:
+        self.start = estimator.get_params()
+        if not space:
+            raise ValueError(
+                f"There is nothing to search in {type(estimator).__name__}. "
+                "Pass space={name: choices or an Optuna distribution}."
+            )
+        self.ranges: dict[str, Range] = {}
+        self.choices: dict[str, dict[Any, Any]] = {}
+        self.names = list(space)
+        for name, values in space.items():
+            if name not in self.start:
+                raise ValueError(
+                    f"space names {name!r}, which is no parameter of the estimator. "
+                    f"It has: {', '.join(self.start)}."
+                )
+            if isinstance(values, CategoricalDistribution):
+                values = list(values.choices)
+            if isinstance(values, Range):
+                self.ranges[name] = values
+            elif isinstance(values, list | range | np.ndarray) and len(values):
+                self.choices[name] = _labelled(values)
+            else:
+                raise ValueError(
+                    f"space[{name!r}] must be a list of choices, or a range such as "
+                    f"optuna.distributions.FloatDistribution(low, high); got {values!r}."
+                )
+
+    def suggest(self, trial: Trial) -> None:
+        """Have the trial's sampler choose every parameter."""
+        for name in self.names:
+            if name in self.choices:
+                trial.suggest_categorical(name, list(self.choices[name]))
+            elif isinstance(values := self.ranges[name], IntDistribution):
+                trial.suggest_int(name, values.low, values.high, step=values.step, log=values.log)
+            else:
+                trial.suggest_float(name, values.low, values.high, step=values.step, log=values.log)
+
+    def settings(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The estimator's settings for stored values; the starting ones for any not given."""
+        return {name: self.start[name] for name in self.names} | {
+            name: self.choices[name][value] if name in self.choices else value
+            for name, value in stored.items()
+        }
+
+    def nearest_to_start(self, name: str) -> Any:
+        """The stored value that stands for the starting setting: itself, if the space holds it."""
+        start = self.start[name]
+        if name in self.choices:
+            matches = (label for label, value in self.choices[name].items() if _same(value, start))
+            return next(matches, next(iter(self.choices[name])))
+        values = self.ranges[name]
+        wanted = start if isinstance(start, Real) else (values.low + values.high) / 2
+        return _snapped(wanted, values)
+
+    def sweep(self, name: str, n_points: int) -> list[Any]:
+        """Stored values that span one parameter, without the starting one."""
+        if name in self.choices:
+            return [k for k, v in self.choices[name].items() if not _same(v, self.start[name])]
+        values = self.ranges[name]
+        points = (np.geomspace if values.log else np.linspace)(values.low, values.high, n_points)
+        snapped = dict.fromkeys(_snapped(point, values) for point in points.tolist())
+        return [point for point in snapped if not _same(point, self.start[name])]
+
+
+def _snapped(value: Any, values: Range) -> Any:
+    if values.step:
+        value = values.low + values.step * math.floor((value - values.low) / values.step + 0.5)
+    return min(max(value, values.low), values.high)
+
+
+def _labelled(choices: Any) -> dict[Any, Any]:
+    labelled = {}
+    for index, choice in enumerate(choices):
+        choice = choice.item() if isinstance(choice, np.generic) else choice
+        label = choice if isinstance(choice, str | int | float | None) else repr(choice)
+        # An address would differ in the next process that opens the study.
+        labelled[f"choice {index}" if " at 0x" in str(label) else label] = choice
+    return labelled

@@ -1,0 +1,163 @@
+"""The one call that tunes an estimator."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+
+from rctorch._checks import check_number
+from rctorch.estimators._conversion import draw_seed
+from rctorch.tuning._sampler import PlannedSampler
+from rctorch.tuning._search import Search
+from rctorch.tuning._spaces import Space, default_space
+from rctorch.tuning._splits import is_several
+from rctorch.tuning._steps import names_ending_in
+from rctorch.tuning._studies import claim, describe_task, open_storage
+from rctorch.tuning._validation import Validation
+
+_SHARE_FOR_TRIALS = 0.7  # of the timeout
+_N_LEAK_RATES = 8
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """What ``tune`` found.
+
+    Attributes
+    ----------
+    best_estimator_ : estimator
+        A copy with the winning settings, fitted on all the data.
+    best_params_ : dict
+        The winning value of each searched parameter, for ``set_params``.
+    best_score_, starting_score_ : float
+        The mean validation scores of the winning and the starting settings, on fresh draws.
+    study_ : optuna.Study
+        Every trial. Its ``best_trial`` led before the confirmation, and may not have won.
+    """
+
+    best_estimator_: Any
+    best_params_: dict[str, Any]
+    best_score_: float
+    starting_score_: float
+    study_: optuna.Study
+
+
+def tune(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    n_trials: int = 50,
+    *,
+    space: Mapping[str, Any] | None = None,
+    scoring: Any = None,
+    cv: Any = None,
+    groups: Any = None,
+    leak_rate_first: bool = False,
+    sampler: optuna.samplers.BaseSampler | None = None,
+    pruner: optuna.pruners.BasePruner | None = None,
+    timeout: float | None = None,
+    storage: Any = None,
+    study_name: str = "rctorch",
+    random_state: Any = 0,
+    verbose: bool = False,
+) -> TuningResult:
+    """Search an estimator's settings with Optuna, confirm the winner, and refit it.
+
+    The first trial is ``estimator`` as given. After the search, the three best trials and those
+    starting settings are scored again on fresh random draws. The starting settings stay unless
+    others beat them by two standard errors.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        It is not changed.
+    X, y
+        As for its ``fit``.
+    n_trials : int
+        How many finished trials the study should hold, with those of earlier calls and other
+        workers. A trial that diverges or is pruned counts.
+    space : dict, optional
+        For each parameter name, a list of choices or an Optuna distribution. It replaces
+        ``default_space(estimator)``.
+    scoring : str or callable, optional
+        As in scikit-learn. The default is ``generation_score`` for ``NoiseTransitionRC``, balanced
+        accuracy for a classifier, and else the estimator's ``score``. A transformer is scored
+        through a random forest on its features, or by ``neighbor_score`` if there is no ``y``.
+    cv : int or splitter, optional
+        Three folds by default: ``SeriesSplit`` for series, and shuffled rows for tables.
+    groups : array, optional
+        A label for each row, or for each of several recordings. No label is split over folds.
+    leak_rate_first : bool
+        Follow the paper: sweep the leak rate alone, before anything else moves.
+    sampler, pruner : optional
+        Any of Optuna's. The defaults are TPE, and dropping a trial that is below the median.
+    timeout : float, optional
+        Seconds. No trial starts after 70% of it, and no second round of confirmation after all of
+        it. One trial, one round and the refit always run.
+    storage : path, URL or Optuna storage, optional
+        A journal file or a database that keeps every finished trial. Calling again with the same
+        ``storage`` and ``study_name`` resumes the study, or joins it as another worker.
+    study_name : str
+    random_state : int, generator or None
+        Seeds the default sampler, the folds, every trial's model, and the refit unless the
+        estimator has a seed of its own.
+    verbose : bool
+        Show progress bars.
+    """
+    began, seed = time.monotonic(), draw_seed(random_state)
+    check_number("n_trials", n_trials, 1, integer=True)
+    check_number("timeout", timeout, 0, above=True, also=[None])
+    allowed = math.inf if timeout is None else timeout
+    searched = Space(default_space(estimator) if space is None else space, estimator)
+    opening = [{}, *(_leak_sweep(searched, estimator) if leak_rate_first else [])]
+    start = {name: searched.nearest_to_start(name) for name in searched.names}
+    planned = PlannedSampler([start | changes for changes in opening], sampler, seed)
+    one_in_a_stack = y is None and is_several(X) and len(X) == 1
+    validation = Validation(estimator, X[0] if one_in_a_stack else X, y, scoring, cv, groups, seed)
+
+    with _quiet_optuna():
+        study = optuna.create_study(
+            storage=open_storage(storage),
+            sampler=planned,
+            pruner=pruner,
+            study_name=study_name,
+            direction="maximize",
+            load_if_exists=True,
+        )
+        if storage is not None:
+            claim(study, describe_task(estimator, X, y, scoring, searched.names))
+        if sampler is not None and study.get_trials(deepcopy=False):
+            sampler.reseed_rng()  # or it would propose what the earlier call did
+        search = Search(study, searched, validation, opening)
+        search.run(n_trials, began + _SHARE_FOR_TRIALS * allowed, verbose)
+        settings, score, starting_score = search.confirm(began + allowed, verbose)
+    study.sampler = planned.sampler
+
+    best = validation.configured(settings)
+    unseeded = [n for n in names_ending_in(best, "random_state") if best.get_params()[n] is None]
+    best.set_params(**dict.fromkeys(unseeded, seed % 2**32)).fit(X, y)
+    return TuningResult(best, settings, score, starting_score, study)
+
+
+def _leak_sweep(space: Space, estimator: Any) -> list[dict[str, Any]]:
+    names = [name for name in names_ending_in(estimator, "leak_rate") if name in space.names]
+    if not names:
+        raise ValueError(
+            f"leak_rate_first needs a leak_rate in the space, which holds {', '.join(space.names)}."
+        )
+    return [{name: value} for name in names for value in space.sweep(name, _N_LEAK_RATES)]
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    """Optuna would log a line for every trial."""
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(before, optuna.logging.ERROR))
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
