@@ -1,8 +1,15 @@
 """scikit-learn estimators over the PyTorch modules."""
 
+from rctorch.estimators._bfactor import BFactorRegressor
 from rctorch.estimators._noise_transition import NoiseTransitionRC
 from rctorch.estimators._storage import load
 from rctorch.estimators._tepc import TEPCTransformer
 from rctorch.estimators._trajectory_classifier import TrajectoryClassifier
 
-__all__ = ["NoiseTransitionRC", "TEPCTransformer", "TrajectoryClassifier", "load"]
+__all__ = [
+    "BFactorRegressor",
+    "NoiseTransitionRC",
+    "TEPCTransformer",
+    "TrajectoryClassifier",
+    "load",
+]

@@ -3,12 +3,14 @@
 from rctorch.proteins._baselines import flexibility_index, gnm_fluctuations
 from rctorch.proteins._features import describe_structures, oscillator_features
 from rctorch.proteins._files import CAlphas, read_calpha, write_bfactors
+from rctorch.proteins._regression import mean_correlation
 
 __all__ = [
     "CAlphas",
     "describe_structures",
     "flexibility_index",
     "gnm_fluctuations",
+    "mean_correlation",
     "oscillator_features",
     "read_calpha",
     "write_bfactors",

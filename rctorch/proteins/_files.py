@@ -104,6 +104,13 @@ def write_bfactors(
     )
 
 
+def standard_letters(residues: np.ndarray) -> np.ndarray:
+    """One-letter codes. A modified residue takes its parent's, as "M" for "MSE"."""
+    lookup = import_extra("gemmi", "Naming residues").find_tabulated_residue
+    names, places = np.unique(residues, return_inverse=True)
+    return np.array([lookup(str(name)).one_letter_code.upper() for name in names])[places]
+
+
 def _read_structure(path: str | os.PathLike[str]) -> Any:
     gemmi = import_extra("gemmi", "Reading a structure")
     content = Path(path).read_bytes()

@@ -1,0 +1,55 @@
+"""The labelled tables of the chaotic-learning benchmarks."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.preprocessing import scale
+
+from rctorch import datasets
+from rctorch.embedding import log_spectra
+
+
+def data_folder():
+    """Some benchmark files cannot be downloaded; docs/datasets.md says where they come from."""
+    if not os.environ.get("RCTORCH_DATA"):
+        raise SystemExit("Set RCTORCH_DATA to the folder that docs/datasets.md describes.")
+    return Path(os.environ["RCTORCH_DATA"])
+
+
+def _table(bunch):
+    return bunch.data, bunch.target
+
+
+def _eeg(sets):
+    eeg = datasets.fetch_bonn_eeg(sets)
+    return log_spectra(eeg.data), eeg.target
+
+
+def _cells(name):
+    """Types with under 15 cells are dropped."""
+    with np.load(data_folder() / "features" / f"{name}.npz") as arrays:
+        X, y = arrays["X"].astype(float), arrays["y"]
+    _, types, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    return X[sizes[types] >= 15], types[sizes[types] >= 15]
+
+
+def _standardized(bunch):
+    return scale(bunch.data), bunch.target
+
+
+TABLES = {
+    "Digits": lambda: _table(load_digits()),
+    "COIL-20": lambda: _table(datasets.fetch_coil20()),
+    "EEG B, D, E": lambda: _eeg("BDE"),
+    "EEG, five sets": lambda: _eeg("ABCDE"),
+    "Chu": lambda: _table(datasets.fetch_chu()),
+    "PBMC": lambda: _cells("pbmc68k"),
+    "Buettner": lambda: _cells("buettner"),
+}
+# No default was chosen on these.
+UNTUNED_TABLES = {
+    "Wine": lambda: _standardized(load_wine()),
+    "Breast cancer": lambda: _standardized(load_breast_cancer()),
+}
