@@ -1,6 +1,6 @@
 """Whether a recording's levels or rate change with time, which no stationary model can follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -53,7 +53,8 @@ def find_drift(series: Series, cores: Cores) -> Drift:
     """Compare the fifths of a standardised series."""
     series = series.portion(_SAMPLES)
     n_blocks = _N_PARTS * _BLOCKS_PER_PART
-    labels = cores.labels(series)
+    # The nearest state, because a level that has drifted no longer reaches its core.
+    labels = replace(cores, reach=0.5).labels(series)
     if np.count_nonzero(labels >= 0) < 5 * n_blocks:
         return Drift()
     blocks = np.arange(series.n_samples) * n_blocks // series.n_samples

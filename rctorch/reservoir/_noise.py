@@ -82,6 +82,10 @@ class ResidualNoise(SizedByState):
         leaf = node - n_splits
         return self.residuals[self.leaf_starts[leaf] + pick(words, self.leaf_sizes[leaf])]
 
+    def given_residuals(self) -> NDArray[np.floating]:
+        """The residuals in the order in which the constructor was given them."""
+        return self.residuals.numpy(force=True)[self._order.argsort()]
+
     def reweighted(self, weights: NDArray[np.floating]) -> "ResidualNoise":
         """Noise that draws the rows given to the constructor in proportion to ``weights``.
 

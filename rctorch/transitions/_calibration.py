@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from rctorch.kinetics import Cores, Kinetics
 from rctorch.series import Series
@@ -12,14 +14,41 @@ from rctorch.transitions._comparison import Reference, log_rate_ratios
 from rctorch.transitions._model import TransitionModel
 
 Floats = NDArray[np.floating]
+Integers = NDArray[np.int64]
 
 _MOST_ROUNDS = 5
 # Standard errors within which a model is left alone. One with no memory has less to get wrong.
 _TRUST, _TRUST_WITHOUT_MEMORY = 1.0, 2.0
 _CLOSE_ENOUGH = 0.3
+_SLOPE_START = 0.15  # of the way to the next state
 
 
-def transition_rows(series: Series, cores: Cores) -> NDArray[np.int64]:
+def reweight_transitions(
+    model: TransitionModel, series: Series, rows: Integers, reference: Reference, seed: int
+) -> tuple[TransitionModel, Series]:
+    """Draw the residuals that lead from state ``i`` to ``j`` more or less often than the rest.
+
+    Those are the residuals of the recorded passages, and those that push towards ``j`` on the slope
+    of the barrier. Both are a small share of the regressed ``rows``, so each rate moves while the
+    noise within the states stays as it is. Returns the model and its paths.
+    """
+    noise, cores = model.loop.noise, reference.cores
+
+    @cache
+    def roles() -> tuple[Integers, Integers, Floats]:
+        residuals = noise.given_residuals()
+        predicted = series.values[rows + 1] - residuals
+        return _passages(series, cores)[rows], *_pushes(predicted, residuals, cores.centres)
+
+    def adjusted(knobs: Floats) -> TransitionModel:
+        passage, slope, push = roles()
+        log_weights = knobs.ravel()[passage] + knobs.ravel()[slope] * push
+        return model.with_noise(noise.reweighted(np.exp(log_weights)))
+
+    return _calibrate(model, adjusted, (), 3.0, reference, seed)
+
+
+def _passages(series: Series, cores: Cores) -> Integers:
     """For each row on the way from core ``i`` to core ``j``, ``i K + j``. Elsewhere ``0``."""
     dwells = cores.dwells(series)
     done = dwells.next_state >= 0
@@ -33,19 +62,18 @@ def transition_rows(series: Series, cores: Cores) -> NDArray[np.int64]:
     return pairs
 
 
-def reweight_transitions(
-    model: TransitionModel, pairs: NDArray[np.int64], reference: Reference, seed: int
-) -> tuple[TransitionModel, Series]:
-    """Draw the residuals of the recorded ``i → j`` passages more or less often than the rest.
+def _pushes(predicted: Floats, residuals: Floats, centres: Floats) -> tuple[Integers, Floats]:
+    """For each row, ``i K + j`` of its two nearest states, and its residual's push towards ``j``.
 
-    Passages are a small share of all rows, so each rate moves while the noise within the states
-    stays as it is. ``pairs`` gives each residual's passage. Returns the model and its paths.
+    Weights ``exp(θ η)`` add a drift ``θ σ²``, which over a slope of length ``L`` raises the log of
+    the rate by ``2 θ L``. So the push is ``η / 2L`` on the slope, and zero off it.
     """
-
-    def adjusted(log_weights: Floats) -> TransitionModel:
-        return model.with_noise(model.loop.noise.reweighted(np.exp(log_weights.ravel())[pairs]))
-
-    return _calibrate(model, adjusted, (), 3.0, reference, seed)
+    near, far = cdist(predicted, centres).argsort(axis=1)[:, :2].T
+    axis = centres[far] - centres[near]
+    axis /= (axis**2).sum(axis=1, keepdims=True)
+    on_slope = ((predicted - centres[near]) * axis).sum(axis=1) > _SLOPE_START
+    push = (residuals * axis).sum(axis=1) / (2 * (0.5 - _SLOPE_START))
+    return near * len(centres) + far, push.clip(-1, 1) * on_slope
 
 
 def scale_noise(

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from rctorch.kinetics import Cores
 from rctorch.series import Series
-from rctorch.transitions._calibration import reweight_transitions, scale_noise, transition_rows
+from rctorch.transitions._calibration import reweight_transitions, scale_noise
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._regression import Regression
@@ -89,8 +89,8 @@ class Learner:
         elif settings.noise == "pooled":
             model, paths = scale_noise(model, reference, self.seed)
         else:
-            pairs = transition_rows(self.series, self.cores)[regression.rows]
-            model, paths = reweight_transitions(model, pairs, reference, self.seed)
+            rows = regression.rows
+            model, paths = reweight_transitions(model, self.series, rows, reference, self.seed)
         return Fit(model, settings, reference.compare(model, paths))
 
 
