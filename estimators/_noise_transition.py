@@ -143,13 +143,13 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             series = screen(recordings, periods)
             check_enough_steps(recordings)
             coordinates = Coordinates.fit(series, periods, self.variant != "paper")
+            cores = choose_cores(series, coordinates, given)
             series = coordinates.encode_series(series)
             self._forced = None
             if self.noise == "reservoir":
                 stretches = [torch.from_numpy(rows).to(device) for rows in series.stretches()]
                 self._forced = fit_forced_model(stretches, seed=seed, verbose=self.verbose)
             series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
-            cores = choose_cores(series, coordinates, given)
             learner = transitions.Learner(series, cores, coordinates.circles, seed, device)
             fit = learner.learn(settings, self.self_check, self.verbose)
             self.module_, self.settings_, self.check_ = fit

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import torch
 from numba.extending import register_jitable
 
@@ -25,15 +26,28 @@ _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
 
 def formula(function: Function) -> Function:
     """Let kernels call a plain function, which stays callable on tensors and arrays."""
-    return cast(Function, register_jitable(**COMPILER_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **COMPILER_OPTIONS)(function))
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a serial loop on first use, and keep it on disk where a folder is writable."""
+    options |= COMPILER_OPTIONS | {"nogil": True}
     try:
-        return numba.njit(function, nogil=True, cache=True, **COMPILER_OPTIONS)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:  # numba found no writable cache folder
-        return numba.njit(function, nogil=True, **COMPILER_OPTIONS)
+        return numba.njit(function, **options)
+
+
+def bare_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A ``kernel`` that allocates nothing, and so need not count references to its arrays."""
+    return kernel(function, _nrt=False)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A contiguous, read-only view or copy, so that one compiled kernel serves every layout."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def can_fuse(*tensors: torch.Tensor) -> bool:

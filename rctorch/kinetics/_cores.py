@@ -1,15 +1,14 @@
 """Cores around stable states, and the dwells between a series' first entries into them."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
-from rctorch.series import Series
-
-_ROWS_AT_ONCE = 2**16  # so that the temporaries stay in the cache
+from rctorch.kinetics._entries import Rule, find_entries
+from rctorch.series import Coordinates, Series
 
 
 class Dwells(NamedTuple):
@@ -44,46 +43,28 @@ class Cores:
     reach: float = 0.1
     hold: int = 1
 
-    def locate(self, values: NDArray[np.floating]) -> NDArray[np.int16]:
-        """The core that each row lies in, or -1."""
-        labels = np.empty(len(values), np.int16)
-        for start in range(0, len(values), _ROWS_AT_ONCE):
-            block = values[start : start + _ROWS_AT_ONCE].T
-            inside = np.ones((len(self.centres), block.shape[1]), bool)
-            for i, j in combinations(range(len(self.centres)), 2):
-                axis = self.centres[j] - self.centres[i]
-                along = block[0] * axis[0]
-                for column, weight in zip(block[1:], axis[1:], strict=True):
-                    along += column * weight
-                margin = self.reach * (axis @ axis)
-                near_i = along <= self.centres[i] @ axis + margin
-                inside[i] &= near_i
-                inside[j] &= (along >= self.centres[j] @ axis - margin) & ~near_i
-            found = labels[start : start + _ROWS_AT_ONCE]
-            found[:] = -1
-            for state, members in enumerate(inside):
-                found += members * np.int16(state + 1)
-        return labels
+    def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
+        """A dwell runs from the first entry into a core to the first entry into another.
 
-    def dwells(self, series: Series) -> Dwells:
-        """A dwell runs from the first entry into a core to the first entry into another."""
-        series = series.averaged(self.window)
-        labels = self.locate(series.values)
-        # The sentinel segment claims the rows before the first real one.
-        starts, stops = np.concatenate([[[0, 0]], series.segments]).T
-        is_edge = np.ones(len(labels) + 1, bool)
-        is_edge[1:-1] = labels[1:] != labels[:-1]
-        is_edge[starts] = is_edge[stops] = True
-        edges = np.flatnonzero(is_edge)
-        rows = edges[:-1][(labels[edges[:-1]] >= 0) & (np.diff(edges) >= self.hold)]
-        segment = np.searchsorted(starts, rows, side="right") - 1
-        within = rows < stops[segment]
-        rows, segment = rows[within], segment[within]
-        states = labels[rows].astype(np.int64)
-        is_new = (np.diff(states, prepend=-1) != 0) | (np.diff(segment, prepend=-1) != 0)
-        rows, segment, states = rows[is_new], segment[is_new], states[is_new]
+        With ``coordinates``, the series is in the user's units, and is encoded on the way.
+        """
+        n_columns = self.centres.shape[1]
+        offset, scale = np.zeros(n_columns), np.ones(n_columns)
+        if coordinates and coordinates.is_affine:
+            offset, scale = coordinates.offset, coordinates.scale
+        elif coordinates:
+            series = coordinates.encode_series(series)
+        centres = np.ascontiguousarray(self.centres, np.float64)
+        # No other core comes closer to a state than this.
+        clearance = (1 - self.reach) * np.sort(cdist(centres, centres))[:, :2].max(axis=1)
+        rule = Rule(centres, 0.99 * clearance**2, offset, scale, self.window, self.reach, self.hold)
+        entries = find_entries(series, rule)
+        rows = np.flatnonzero(entries != 0)
+        states = entries[rows].astype(np.int64) - 1
+        segment = np.searchsorted(series.segments[:, 0], rows, side="right") - 1
         finished = np.diff(segment, append=-1) == 0
-        ends = np.where(finished, np.roll(rows, -1), stops[segment] - self.hold)
+        last_rows = series.segments[segment, 1] - (self.window - 1) // 2 - self.hold
+        ends = np.where(finished, np.roll(rows, -1), last_rows)
         next_states = np.where(finished, np.roll(states, -1), -1)
         return Dwells(states, rows, ends - rows, next_states, np.roll(finished, 1))
 

@@ -55,13 +55,13 @@ def measure(
     check_number("hold", hold, 1, integer=True, also=[None])
     check_number("window", window, 1, integer=True, also=["auto"])
     check_number("level", level, 0.5, 0.9999)
-    series, cores, positions = _prepare(X, states, periodic)
+    series, coordinates, cores, positions = _prepare(X, states, periodic)
     cores = replace(cores, reach=reach)
     if hold is not None:
         cores = replace(cores, reach=0.5, hold=hold, window=1)
     if not isinstance(window, str):
         cores = replace(cores, window=window)
-    return Kinetics(positions, cores.dwells(series), dt, cores.window, level)
+    return Kinetics(positions, cores.dwells(series, coordinates), dt, cores.window, level)
 
 
 def find_states(X: Any, *, periodic: Periodic = None) -> NDArray[np.floating]:
@@ -70,19 +70,19 @@ def find_states(X: Any, *, periodic: Periodic = None) -> NDArray[np.floating]:
     The series is averaged over longer and longer windows until peaks appear between which the
     transition count no longer depends on the window. If none do, there is one state.
     """
-    return _prepare(X, None, periodic)[2]
+    return _prepare(X, None, periodic)[-1]
 
 
 def assign_states(X: Any, states: Any = None, *, periodic: Periodic = None) -> Any:
     """For each row, the state whose core was visited last; -1 before the first, and in gaps."""
-    series, cores, _ = _prepare(X, states, periodic)
-    return read_recordings(X).arrange(cores.labels(series))
+    series, coordinates, cores, _ = _prepare(X, states, periodic)
+    return read_recordings(X).arrange(cores.labels(coordinates.encode_series(series)))
 
 
 def drift(X: Any, states: Any = None, *, periodic: Periodic = None) -> Drift:
     """Test whether the states' levels, or the transition rate, change in the course of ``X``."""
-    series, cores, _ = _prepare(X, states, periodic)
-    return find_drift(series, cores)
+    series, coordinates, cores, _ = _prepare(X, states, periodic)
+    return find_drift(coordinates.encode_series(series), cores)
 
 
 def spectrum(
@@ -97,13 +97,14 @@ def spectrum(
     return np.fft.rfftfreq(block, dt), dt * welch(series, block)
 
 
-def _prepare(X: Any, states: Any, periodic: Periodic) -> tuple[Series, Cores, NDArray[np.floating]]:
+def _prepare(
+    X: Any, states: Any, periodic: Periodic
+) -> tuple[Series, Coordinates, Cores, NDArray[np.floating]]:
     recordings = read_recordings(X)
     n_columns = recordings.series.n_columns
     periods = read_periods(periodic, n_columns, recordings.names)
     given = None if states is None else read_states(states, n_columns)
     series = screen(recordings, periods)
     coordinates = Coordinates.fit(series, periods, including=given)
-    series = coordinates.encode_series(series)
     cores = choose_cores(series, coordinates, given)
-    return series, cores, coordinates.decode(cores.centres) if given is None else given
+    return series, coordinates, cores, coordinates.decode(cores.centres) if given is None else given

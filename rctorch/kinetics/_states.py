@@ -1,7 +1,7 @@
 """Find the stable states, and the averaging that keeps noise from counting as transitions."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import combinations, islice
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
 from rctorch._blas import serial_blas
-from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._cores import Cores, Dwells
 from rctorch.kinetics._modes import density_modes
 from rctorch.series import Coordinates, Series
 
@@ -21,8 +21,8 @@ _RETURNS = 8
 def choose_cores(
     series: Series, coordinates: Coordinates, states: np.ndarray | None = None
 ) -> Cores:
-    """Cores for an encoded series, around the user's ``states`` or around those found, sorted."""
-    series = series.portion(_SAMPLES)
+    """Cores around the user's ``states``, or around those found, sorted."""
+    series = coordinates.encode_series(series.portion(_SAMPLES))
     with serial_blas():
         if states is None:
             centres = _find_centres(series)
@@ -67,10 +67,13 @@ def _windows(series: Series) -> Iterator[int]:
         window *= 2
 
 
-def _count_is_steady(series: Series, cores: Cores) -> bool:
+def _dwells_by_window(series: Series, centres: np.ndarray) -> Callable[[int], Dwells]:
+    return cache(lambda window: Cores(centres, window).dwells(series))
+
+
+def _count_is_steady(dwells_at: Callable[[int], Dwells], window: int) -> bool:
     """Whether 60% of the transitions survive averaging over four times the window."""
-    coarse = replace(cores, window=4 * cores.window)
-    return coarse.dwells(series).n_transitions >= 0.6 * cores.dwells(series).n_transitions
+    return dwells_at(4 * window).n_transitions >= 0.6 * dwells_at(window).n_transitions
 
 
 def _find_centres(series: Series) -> np.ndarray:
@@ -79,7 +82,7 @@ def _find_centres(series: Series) -> np.ndarray:
     for window in _windows(series):
         smooth = series.averaged(window)
         centres = unaveraged if window == 1 else density_modes(smooth, max(lag, window))
-        if len(centres) > 1 and _count_is_steady(series, Cores(centres, window)):
+        if len(centres) > 1 and _count_is_steady(_dwells_by_window(series, centres), window):
             return centres
     if len(unaveraged) > 1:
         return unaveraged
@@ -115,17 +118,17 @@ def _choose_window(series: Series, cores: Cores) -> int:
 
 def _plateau_counts(series: Series, cores: Cores) -> dict[int, int]:
     """Transitions by window, as far as the window stays under a tenth of each mean dwell."""
+    dwells_at = _dwells_by_window(series, cores.centres)
     counts: dict[int, int] = {}
     on_plateau = False
     for window in _windows(series):
-        averaged = replace(cores, window=window)
-        dwells = averaged.dwells(series)
+        dwells = dwells_at(window)
         time, visits = np.bincount(dwells.state, dwells.length), np.bincount(dwells.state)
         is_short = dwells.n_transitions > 0 and bool((time >= 10 * window * visits).all())
         if on_plateau and not is_short:
             break
         counts[window] = dwells.n_transitions
-        on_plateau = on_plateau or (is_short and _count_is_steady(series, averaged))
+        on_plateau = on_plateau or (is_short and _count_is_steady(dwells_at, window))
     return counts if on_plateau else {}
 
 
@@ -136,7 +139,7 @@ def _white_noise(series: Series, cores: Cores) -> float:
     """
     pairs = combinations(cores.centres, 2)
     axis = min((second - first for first, second in pairs), key=np.linalg.norm)
-    rows = series.trimmed(tail=2).rows()
+    rows = series.trimmed(tail=2).rows(1 + series.n_samples // 100_000)
     along = series.values @ (axis / np.linalg.norm(axis))
     one, two = (np.mean((along[rows + lag] - along[rows]) ** 2) for lag in (1, 2))
     return float(np.sqrt(max(0.0, one - two / 2)))

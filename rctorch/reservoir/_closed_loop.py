@@ -18,6 +18,7 @@ from rctorch.reservoir._readout import RidgeReadout
 from rctorch.reservoir._reservoir import Reservoir
 
 _FEWEST_IN_GROUP = 4
+_LEAST_BLOCK = 256
 _DRAWS_AT_ONCE = 2**24
 _LEAST_WORK_FOR_THREADS = 2**22
 
@@ -162,7 +163,7 @@ class ClosedLoop(nn.Module):
         stream = torch.from_numpy(streams).to(value.device)
         carried: State = (value, state.T.contiguous())
         paths = value.new_empty((len(value), n, value.shape[1]))
-        block = max(256, _DRAWS_AT_ONCE // len(value))
+        block = max(_LEAST_BLOCK, _DRAWS_AT_ONCE // len(value))
         for start in range(0, n, block):
             counters = first + torch.arange(start, min(n, start + block), device=value.device)
             words = random_word(stream, counters[:, None])
@@ -173,35 +174,25 @@ class ClosedLoop(nn.Module):
     def _roll_fused(
         self, value: Tensor, state: Tensor, n: int, scale: Tensor, streams: np.ndarray, first: int
     ) -> Rollout:
-        n_paths, n_columns = value.shape
         units, leaves, feedback = self.reservoir.packed(), self.noise.packed(), self._packed()
-        model = (units, feedback, leaves, scale.numpy(force=True).reshape(1))
-        values, states = value.numpy(force=True), state.numpy(force=True).copy()
-        dtype, n_units = values.dtype, states.shape[1]
-        paths = np.empty((n_paths, n, n_columns), dtype)
+        values, states = value.numpy(force=True).copy(), state.numpy(force=True).copy()
+        (n_paths, n_columns), noise_scale = values.shape, scale.numpy(force=True).reshape(1)
+        paths = np.empty((n_paths, n, n_columns), values.dtype)
         width = WIDTH if n_paths >= _FEWEST_IN_GROUP else 1
-        work = units.work_per_step * min(width, 4)
-        block = max(1, _kernels.WORK_PER_CALL // work)
+        work, n_groups = units.work_per_step * min(width, 4), -(-n_paths // width)
+        n_threads = torch.get_num_threads() if work * n * n_groups >= _LEAST_WORK_FOR_THREADS else 1
+        most_groups = _kernels.WORK_PER_CALL // (work * min(n, _LEAST_BLOCK))
+        groups_per_call = max(1, min(-(-n_groups // n_threads), most_groups))
+        block = max(1, _kernels.WORK_PER_CALL // (work * groups_per_call))
+        share = groups_per_call * width
         for start in range(0, n, block):
 
-            def run(at: int, start: int = start) -> None:
-                rows, stop = slice(at, at + width), min(n, start + block)
-                used = len(states[rows])
-                now = _kernels.aligned_zeros((n_columns, width), dtype)
-                pair = _kernels.aligned_zeros((2, len(units.bias), width), dtype)
-                now[:, :used] = (paths[rows, start - 1] if start else values[rows]).T
-                pair[start % 2, :n_units, :used] = states[rows].T
-                scratch = np.zeros((2 * n_columns, width), dtype), np.zeros(width, np.uint32)
-                steps = (start, stop, first)
-                _kernels.roll(*model, streams[rows], steps, now, pair, *scratch, paths[rows])
-                states[rows] = pair[stop % 2, :n_units, :used].T
+            def run(at: int, steps: tuple[int, ...] = (start, min(n, start + block), first)) -> None:
+                scratch = _kernels.Scratch.make(n_columns, states.shape[1], width, values.dtype)
+                own = (part[at : at + share] for part in (streams, values, states, paths))
+                _kernels.roll(units, feedback, leaves, scratch, noise_scale, steps, *own)
 
-            groups = range(0, n_paths, width)
-            if work * n * len(groups) >= _LEAST_WORK_FOR_THREADS:
-                in_threads(run, groups)
-            else:
-                for at in groups:
-                    run(at)
+            in_threads(run, range(0, n_paths, share))
         return Rollout(torch.from_numpy(paths), torch.from_numpy(states))
 
     def _packed(self) -> _kernels.Feedback:

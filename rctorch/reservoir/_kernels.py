@@ -4,16 +4,18 @@ One path keeps ``WIDTH`` units in a vector. A group of paths keeps one unit of `
 a vector, which turns the sparse product's gathers into plain loads.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch._fused import formula, kernel
+from rctorch._fused import bare_kernel, formula
 from rctorch._lanes import WIDTH, gather, load, repeat, store, total
 from rctorch.reservoir._formulas import child_node, leaky_update, onto_circle, pick, random_word
 
 Array = NDArray[Any]
+Four = tuple[Any, Any, Any, Any]
 
 # Multiply-adds per kernel call: about a tenth of a second, so that Ctrl-C is answered.
 WORK_PER_CALL = 2**28
@@ -60,7 +62,7 @@ class Leaves(NamedTuple):
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line, so that no vector straddles two."""
-    size, itemsize = int(np.prod(shape)), np.dtype(dtype).itemsize
+    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
     spare = np.zeros(size + WIDTH, dtype)
     skip = -spare.ctypes.data % 64 // itemsize
     return spare[skip : skip + size].reshape(shape)
@@ -110,26 +112,52 @@ def _advance_path(units: Units, inputs: Array, at: int, old: Array, new: Array) 
 
 
 @formula
+def _plus(sums: Four, weights: Array, at: int, a: Any, b: Any, c: Any, d: Any) -> Four:
+    """Add four vectors, times the weights from ``at`` on, to four sums."""
+    return (
+        sums[0] + repeat(weights, at) * a,
+        sums[1] + repeat(weights, at + 1) * b,
+        sums[2] + repeat(weights, at + 2) * c,
+        sums[3] + repeat(weights, at + 3) * d,
+    )
+
+
+@formula
+def _source(state: Array, sources: Array, slot: int) -> Any:
+    return load(state, np.int64(sources[np.uint64(slot)]) * WIDTH)
+
+
+@formula
 def _advance_group(units: Units, inputs: Array, old: Array, new: Array) -> None:
-    """Eq. 2 for ``WIDTH`` paths."""
+    """Eq. 2 for ``WIDTH`` paths. Four units at a time share the cost of the short inner loops."""
     block_starts, sources, edge_weights, input_weights, bias, leak_rate = units
-    n_inputs, n_units = input_weights.shape
-    for block in range(n_units // WIDTH):
-        first, start, stop = block * WIDTH, block_starts[block], block_starts[block + 1]
-        for lane in range(WIDTH):
-            drive = repeat(bias, first + lane)
+    n_inputs, n_padded = input_weights.shape
+    for block in range(n_padded // WIDTH):
+        first, last = block * WIDTH, min(len(old), (block + 1) * WIDTH)
+        start, stop = block_starts[block], block_starts[block + 1]
+        unit = first
+        while unit < last:
+            sums = (
+                repeat(bias, unit),
+                repeat(bias, unit + 1),
+                repeat(bias, unit + 2),
+                repeat(bias, unit + 3),
+            )
             for column in range(n_inputs):
-                weight = repeat(input_weights, column * n_units + first + lane)
-                drive = drive + weight * load(inputs, column * WIDTH)
-            slot = start + lane
+                u = load(inputs, column * WIDTH)
+                sums = _plus(sums, input_weights, column * n_padded + unit, u, u, u, u)
+            slot = start + unit - first
             while slot < stop:
-                source = np.int64(sources[np.uint64(slot)])
-                drive = drive + repeat(edge_weights, slot) * load(old, source * WIDTH)
+                a, b = _source(old, sources, slot), _source(old, sources, slot + 1)
+                c, d = _source(old, sources, slot + 2), _source(old, sources, slot + 3)
+                sums = _plus(sums, edge_weights, slot, a, b, c, d)
                 slot += WIDTH
-            store(new, (first + lane) * WIDTH, drive)
-        for unit in range(first, first + WIDTH):
-            at = unit * WIDTH
-            store(new, at, leaky_update(load(old, at), load(new, at), repeat(leak_rate, unit)))
+            for i in range(4):
+                store(new, (unit + i) * WIDTH, sums[i])
+            unit += 4
+    for unit in range(len(old)):
+        at = unit * WIDTH
+        store(new, at, leaky_update(load(old, at), load(new, at), repeat(leak_rate, unit)))
 
 
 @formula
@@ -151,20 +179,21 @@ def _read_group(feedback: Feedback, inputs: Array, state: Array, predicted: Arra
     unit_weights, input_weights, bias = feedback[:3]
     n_columns, n_units = unit_weights.shape
     for column in range(n_columns):
-        even = repeat(bias, column)
-        odd = even * 0.0  # two sums, so that one need not wait for the other
-        for unit in range(0, n_units, 2):
-            at = column * n_units + unit
-            even = even + repeat(unit_weights, at) * load(state, unit * WIDTH)
-            odd = odd + repeat(unit_weights, at + 1) * load(state, (unit + 1) * WIDTH)
-        value = even + odd
+        zero = repeat(bias, column) * 0.0
+        sums = (repeat(bias, column), zero, zero, zero)  # four, so that none waits for another
+        for four in range(len(state) // 4):
+            at = 4 * four * WIDTH
+            a, b = load(state, at), load(state, at + WIDTH)
+            c, d = load(state, at + 2 * WIDTH), load(state, at + 3 * WIDTH)
+            sums = _plus(sums, unit_weights, column * n_units + 4 * four, a, b, c, d)
+        value = (sums[0] + sums[1]) + (sums[2] + sums[3])
         for other in range(n_columns):
             weight = repeat(input_weights, column * n_columns + other)
             value = value + weight * load(inputs, other * WIDTH)
         store(predicted, column * WIDTH, value)
 
 
-@kernel
+@bare_kernel
 def drive(
     units: Units, settled: Units, inputs: Array, restarts: Array, pair: Array, states: Array
 ) -> None:
@@ -183,59 +212,108 @@ def drive(
             old[unit] = states[t, unit] = new[unit]
 
 
-@kernel
+@formula
+def _add_noise(
+    leaves: Leaves, scratch: "Scratch", scale: float, streams: Array, counter: int
+) -> None:
+    """Replace each path's value by its prediction, the first ``d`` of the keys, plus noise."""
+    split_keys, thresholds, leaf_starts, leaf_sizes, residuals = leaves
+    value, keys, nodes = scratch[:3]
+    n_columns, n_paths, n_splits = len(value), len(streams), len(thresholds)
+    for column in range(n_columns):
+        for path in range(n_paths):
+            keys[n_columns + column, path] = keys[column, path] - value[column, path]
+            nodes[path] = 0
+    # Level by level, so that the paths' descents overlap.
+    while n_splits:
+        for path in range(n_paths):
+            node = nodes[path]
+            key = keys[np.uint64(split_keys[node]), path]
+            nodes[path] = child_node(node, key, thresholds[node])
+        n_splits //= 2
+    for path in range(n_paths):
+        leaf = np.uint64(nodes[path] - len(thresholds))
+        word = random_word(streams[path], counter)
+        nodes[path] = leaf_starts[leaf] + pick(word, leaf_sizes[leaf])
+    for column in range(n_columns):
+        for path in range(n_paths):
+            value[column, path] = keys[column, path] + scale * residuals[nodes[path], column]
+
+
+@formula
+def _confine(feedback: Feedback, value: Array, n_paths: int) -> None:
+    lower, upper, circles = feedback[3:]
+    for column in range(len(value)):
+        low, high = lower[column], upper[column]
+        for path in range(n_paths):
+            now = value[column, path]
+            value[column, path] = low if now < low else (high if now > high else now)
+    for circle in range(len(circles)):
+        at = circles[circle]
+        for path in range(n_paths):
+            value[at, path], value[at + 1, path] = onto_circle(value[at, path], value[at + 1, path])
+
+
+class Scratch(NamedTuple):
+    """Working space for ``w`` paths, where ``w`` is 1 or ``WIDTH``."""
+
+    value: Array  # (d, w)
+    keys: Array  # (2 d, w)
+    nodes: Array  # (w,)
+    old: Array  # (N, w)
+    new: Array
+
+    @classmethod
+    def make(cls, n_columns: int, n_units: int, width: int, dtype: Any) -> "Scratch":
+        n_padded = n_units + -n_units % (WIDTH if width == 1 else 4)
+        space = aligned_zeros((2 * n_padded + 3 * n_columns, width), dtype)
+        old, new, rest = space[:n_padded], space[n_padded : 2 * n_padded], space[2 * n_padded :]
+        return cls(rest[:n_columns], rest[n_columns:], np.zeros(width, np.uint32), old, new)
+
+
+@bare_kernel
 def roll(
     units: Units,
     feedback: Feedback,
     leaves: Leaves,
+    scratch: Scratch,
     noise_scale: Array,
-    streams: Array,
     steps: tuple[int, int, int],
-    value: Array,
-    pair: Array,
-    keys: Array,
-    nodes: Array,
+    streams: Array,
+    values: Array,
+    states: Array,
     paths: Array,
 ) -> None:
-    """Advance the closed loop of one path or one group, writing ``paths[:, start:stop]``.
+    """Write ``paths[:, start:stop]``, and move ``values`` and ``states`` on to the last step.
 
-    ``steps`` is ``(start, stop, first_counter)``. With ``w`` either 1 or ``WIDTH``, ``value`` is
-    ``(d, w)``, ``pair`` is ``(2, N, w)`` with the state in row ``start % 2``, and ``keys``
-    ``(2 d, w)`` and ``nodes`` ``(w,)`` are scratch space.
+    ``steps`` is ``(start, stop, first_counter)``. The last four arrays have a row per path.
     """
-    split_keys, thresholds, leaf_starts, leaf_sizes, residuals = leaves
-    lower, upper, circles = feedback[3:]
     start, stop, first_counter = steps
-    n_paths, _, n_columns = paths.shape
-    n_splits = len(thresholds)
-    old, new = pair[start % 2], pair[1 - start % 2]
-    for t in range(start, stop):
-        if value.shape[1] == 1:
-            _advance_path(units, value, 0, old, new)
-            _read_path(feedback, value, new, keys)
-        else:
-            _advance_group(units, value, old, new)
-            _read_group(feedback, value, new, keys)
-        old, new = new, old
+    value, keys, _, old, new = scratch
+    (n_columns, width), n_units = value.shape, states.shape[1]
+    for first in range(0, len(paths), width):
+        own_streams = streams[first : first + width]
+        n_paths = len(own_streams)
         for path in range(n_paths):
-            nodes[path] = 0
             for column in range(n_columns):
-                keys[n_columns + column, path] = keys[column, path] - value[column, path]
-        while nodes[0] < n_splits:
-            for path in range(n_paths):
-                node = nodes[path]
-                nodes[path] = child_node(node, keys[split_keys[node], path], thresholds[node])
+                value[column, path] = values[first + path, column]
+            for unit in range(n_units):
+                old[unit, path] = states[first + path, unit]
+        for t in range(start, stop):
+            if width == 1:
+                _advance_path(units, value, 0, old, new)
+                _read_path(feedback, value, new, keys)
+            else:
+                _advance_group(units, value, old, new)
+                _read_group(feedback, value, new, keys)
+            old, new = new, old
+            _add_noise(leaves, scratch, noise_scale[0], own_streams, first_counter + t)
+            _confine(feedback, value, n_paths)
+            for column in range(n_columns):
+                for path in range(n_paths):
+                    paths[np.uint64(first + path), np.uint64(t), column] = value[column, path]
         for path in range(n_paths):
-            leaf = nodes[path] - n_splits
-            word = random_word(streams[path], first_counter + t)
-            row = leaf_starts[leaf] + pick(word, leaf_sizes[leaf])
             for column in range(n_columns):
-                noisy = keys[column, path] + noise_scale[0] * residuals[row, column]
-                noisy = lower[column] if noisy < lower[column] else noisy
-                value[column, path] = upper[column] if noisy > upper[column] else noisy
-            for circle in range(len(circles)):
-                at = circles[circle]
-                cosine, sine = onto_circle(value[at, path], value[at + 1, path])
-                value[at, path], value[at + 1, path] = cosine, sine
-            for column in range(n_columns):
-                paths[path, t, column] = value[column, path]
+                values[first + path, column] = value[column, path]
+            for unit in range(n_units):
+                states[first + path, unit] = old[unit, path]

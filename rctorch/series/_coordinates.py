@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,8 @@ from rctorch.series._series import Series
 
 Periodic = Mapping[int | str, float] | float | None
 Floats = NDArray[np.floating]
+
+_SAMPLES = 100_000
 
 
 def read_periods(periodic: Periodic, n_columns: int, names: Sequence[Any] | None) -> Floats:
@@ -55,26 +58,25 @@ class Coordinates:
         including: Floats | None = None,
     ) -> "Coordinates":
         """A column counts as varying also if only the points in ``including`` differ in it."""
-        samples = series.samples()
-        extremes = [samples.min(axis=0), samples.max(axis=0)]
-        extremes += [] if including is None else list(including)
-        lowest = np.min(extremes, axis=0).astype(np.float64)
+        extremes = [*series.extremes, *([] if including is None else including)]
+        lowest = np.min(extremes, axis=0)
         span = np.max(extremes, axis=0) - lowest
         varies = span > 8 * np.finfo(np.float64).eps * np.abs(lowest)
         if not varies.any():
             raise ValueError(
-                f"X is constant over its {len(samples)} sample(s): there are no dynamics in it. "
+                f"X is constant over its {series.n_samples} sample(s): there are no dynamics in it. "
                 "Check that the right column was selected."
             )
-        unit = (series.samples(1_000_000) - lowest) / np.where(varies, span, 1)  # cannot overflow
-        offset = lowest + span * unit.mean(axis=0)
-        scale = span * np.maximum(unit.std(axis=0), 1e-4)
+        columns = np.ascontiguousarray(series.samples(_SAMPLES).T)
+        unit = (columns - lowest[:, None]) / np.where(varies, span, 1)[:, None]  # cannot overflow
+        offset = lowest + span * unit.mean(axis=1)
+        scale = span * np.maximum(unit.std(axis=1), 1e-4)
         if not standardise:
             offset, scale = np.where(varies, 0.0, lowest), np.ones_like(scale)
         branch = np.where(lowest < 0, -periods / 2, 0.0)
         return cls(np.where(periods > 0, branch, offset), scale * varies, periods)
 
-    @property
+    @cached_property
     def plain(self) -> NDArray[np.int64]:
         return np.flatnonzero((self.scale > 0) & (self.periods == 0))
 
@@ -90,7 +92,7 @@ class Coordinates:
     def encode(self, values: Floats) -> Floats:
         """``(..., d)`` in the user's units to encoded columns, in float64."""
         plain, angles = self.plain, self.angles
-        encoded = values - self.offset if self._is_affine else (values - self.offset)[..., plain]
+        encoded = values - self.offset if self.is_affine else (values - self.offset)[..., plain]
         encoded /= self.scale[plain]
         if not len(angles):
             return encoded
@@ -103,7 +105,7 @@ class Coordinates:
 
     def decode(self, encoded: Floats) -> Floats:
         """The inverse of ``encode``."""
-        if self._is_affine:
+        if self.is_affine:
             values = encoded * self.scale
             values += self.offset
             return values
@@ -117,9 +119,14 @@ class Coordinates:
 
     def decode_into(self, target: Tensor, encoded: Tensor) -> None:
         """Write ``decode(encoded)`` to ``target``, on the card if that is where ``encoded`` is."""
-        if self._is_affine and not encoded.is_cpu:
+        if self.is_affine and not encoded.is_cpu:
             offset, scale = (torch.tensor(x).to(encoded.device) for x in (self.offset, self.scale))
             target.copy_(torch.addcmul(offset, encoded, scale))
+        elif self.is_affine and target.is_cpu and target.dtype == torch.float64:
+            # Whole rows at a time, because NumPy is slow to broadcast along a short last axis.
+            rows, n_steps = target.numpy().reshape(len(target), -1), target.shape[1]
+            np.multiply(encoded.numpy().reshape(rows.shape), np.tile(self.scale, n_steps), out=rows)
+            rows += np.tile(self.offset, n_steps)
         elif target.is_cpu:
             target.numpy()[...] = self.decode(encoded.numpy(force=True))
         else:
@@ -132,5 +139,5 @@ class Coordinates:
         return change
 
     @property
-    def _is_affine(self) -> bool:
+    def is_affine(self) -> bool:
         return len(self.plain) == len(self.scale)

@@ -81,10 +81,9 @@ def _without_spikes(series: Series) -> Series:
     rare = max(0.002, 2 / len(samples))
     low, high = np.quantile(samples, [rare, 1 - rare], axis=0)
     margin = np.where(high > low, 4 * (high - low), np.inf)
-    outside = (series.values < low - margin) | (series.values > high + margin)
-    if not outside.any():
+    if ((series.extremes >= low - margin) & (series.extremes <= high + margin)).all():
         return series
-    spikes = outside.any(axis=1)
+    spikes = ((series.values < low - margin) | (series.values > high + margin)).any(axis=1)
     at = np.flatnonzero(spikes)
     if len(at) > 3 * (1 + np.count_nonzero(np.diff(at) > 1)):
         return series  # they last, so they are visits to a rare state

@@ -8,6 +8,18 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 _PORTION_PIECES = 8
+_FOLD = 1024
+
+
+def column_extremes(values: NDArray[np.floating]) -> NDArray[np.float64]:
+    """``(2, d)``: the least and greatest of each column of ``(n, d)``, or NaN if it holds any."""
+    # NumPy reduces narrow rows slowly, so many are laid side by side first.
+    n_wide, d = len(values) - len(values) % _FOLD, values.shape[1]
+    extremes = []
+    for pick in (np.minimum, np.maximum):
+        wide = [pick.reduce(values[:n_wide].reshape(-1, _FOLD * d)).reshape(-1, d)] if n_wide else []
+        extremes.append(pick.reduce(np.concatenate([*wide, values[n_wide:]])))
+    return np.array(extremes, np.float64)
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,11 @@ class Series:
         lengths = np.sort(self.lengths)
         return int(lengths[np.searchsorted(lengths.cumsum(), self.n_samples / 2)])
 
+    @cached_property
+    def extremes(self) -> NDArray[np.float64]:
+        """``(2, d)``: each column's least and greatest sample."""
+        return column_extremes(self.samples())
+
     def rows(self, stride: int = 1) -> NDArray[np.int64]:
         """The index of every ``stride``-th sample outside the gaps."""
         ranks, ends = np.arange(0, self.n_samples, stride), self.lengths.cumsum()
@@ -65,6 +82,8 @@ class Series:
         stride = 1 if at_most is None else max(1, -(-self.n_samples // at_most))
         if self.n_samples == len(self.values):
             return self.values[::stride]
+        if stride == 1 and 100 * len(self.segments) < self.n_samples:
+            return np.concatenate(self.stretches())
         return self.values[self.rows(stride)]
 
     def trimmed(self, head: int | NDArray[np.int64] = 0, tail: int = 0) -> "Series":
@@ -75,6 +94,9 @@ class Series:
     def between(self, start: int, stop: int) -> "Series":
         """Only the rows from ``start`` to ``stop``."""
         return replace(self, segments=self.segments.clip(start, stop)).trimmed()
+
+    def reversed(self) -> "Series":
+        return Series(self.values[::-1], len(self.values) - self.segments[::-1, ::-1])
 
     def stretches(self) -> list[NDArray[np.floating]]:
         return [self.values[start:stop] for start, stop in self.segments]

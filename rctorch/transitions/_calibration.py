@@ -53,8 +53,9 @@ def _passages(series: Series, cores: Cores) -> Integers:
     dwells = cores.dwells(series)
     done = dwells.next_state >= 0
     arrivals = (dwells.start + dwells.length)[done]
-    in_core = np.flatnonzero(cores.locate(series.averaged(cores.window).values) >= 0)
-    departures = in_core[np.searchsorted(in_core, arrivals) - 1]
+    # The last rows in a core are the first ones when time runs backwards.
+    last = len(series.values) - 1 - cores.dwells(series.reversed()).start[::-1]
+    departures = last[(np.searchsorted(last, arrivals) - 1).clip(0)].clip(max=arrivals)
     ways = Series(series.values, np.stack([departures, arrivals], axis=1))
     pairs = np.zeros(len(series.values), np.int64)
     codes = (dwells.state * len(cores.centres) + dwells.next_state)[done]

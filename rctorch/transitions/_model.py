@@ -62,7 +62,8 @@ class TransitionModel(nn.Module):
 
     def stationary_starts(self, n_paths: int, seed: int) -> tuple[Tensor, Tensor]:
         chosen = np.random.default_rng(seed).integers(len(self.start_values), size=n_paths)
-        return self.start_values[chosen], self.start_states[chosen]
+        index = torch.from_numpy(chosen).to(self.start_values.device)
+        return self.start_values.index_select(0, index), self.start_states.index_select(0, index)
 
     def starts_after(self, history: np.ndarray, n_paths: int) -> tuple[Tensor, Tensor]:
         """The value and state from which to continue a gap-free ``history`` ``(T, d)``."""

@@ -1,0 +1,83 @@
+"""One pass over a series that marks where it enters a new core."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rctorch._fused import bare_kernel, formula, read_only
+from rctorch.series import Series
+
+Array = NDArray[Any]
+
+_TIE = 1e-9  # a sample on a core's very edge is inside, however it was rounded
+
+
+class Rule(NamedTuple):
+    """``Cores`` for the kernel, which encodes a value as ``(x - offset) / scale``."""
+
+    centres: Array
+    clearances: Array  # squared distances from each centre within which no other core lies
+    offset: Array
+    scale: Array
+    window: int
+    reach: float
+    hold: int
+
+
+def find_entries(series: Series, rule: Rule) -> NDArray[np.uint8]:
+    """For each row, ``1 + state`` if a dwell begins there, and otherwise zero."""
+    entries = np.zeros(len(series.values), np.uint8)
+    rule = rule._replace(window=int(rule.window), reach=float(rule.reach), hold=int(rule.hold))
+    sums, factors = np.zeros(len(rule.scale)), 1 / (rule.window * rule.scale)
+    _mark(read_only(series.values), read_only(series.segments), rule, sums, factors, entries)
+    return entries
+
+
+@formula
+def _core_of(sums: Array, factors: Array, centres: Array, reach: float) -> int:
+    """The first core that holds the point ``sums * factors``, or -1."""
+    for state in range(len(centres)):
+        for other in range(len(centres)):
+            along = length = 0.0
+            for column in range(len(sums)):
+                axis = centres[other, column] - centres[state, column]
+                along += (sums[column] * factors[column] - centres[state, column]) * axis
+                length += axis * axis
+            if not along <= (reach + _TIE) * length:
+                break
+        else:
+            return state
+    return -1
+
+
+@bare_kernel
+def _mark(
+    values: Array, segments: Array, rule: Rule, sums: Array, factors: Array, entries: Array
+) -> None:
+    centres, clearances, offset, _, window, reach, hold = rule
+    for segment in range(len(segments)):
+        start, stop = segments[segment, 0], segments[segment, 1]
+        state = visited = -1
+        home, clearance, n_held = np.uint64(0), 0.0, 0
+        for column in range(len(sums)):
+            sums[column] = 0
+        for row in range(start, stop):
+            distance = 0.0
+            for column in range(len(sums)):
+                total = values[np.uint64(row), column] - offset[column]
+                if window > 1:
+                    if row - window >= start:
+                        total -= values[np.uint64(row - window), column] - offset[column]
+                    total += sums[column]
+                sums[column] = total
+                distance += (total * factors[column] - centres[home, column]) ** 2
+            if distance < clearance or row - start < window - 1:
+                visited = -1
+                continue
+            core = _core_of(sums, factors, centres, reach)
+            visited, n_held = core, (n_held + 1 if core == visited else 1)
+            if core >= 0 and core != state and n_held >= hold:
+                state, home = core, np.uint64(core)
+                clearance = clearances[home] if len(centres) > 1 else np.inf
+                entries[row - (window - 1) // 2 - (hold - 1)] = state + 1
