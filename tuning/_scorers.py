@@ -19,7 +19,7 @@ from rctorch.transitions import Comparison, FitWarning
 from rctorch.tuning._steps import last_step
 
 _STARTS_PER_STATE, _RELAXATION_STEPS = 10, 2000
-_WORST_DISTANCE, _WORST_LOG_RATIO, _WORST_DECIBELS = 10.0, 10.0, 100.0
+_WORST_MISMATCH, _WORST_DISTANCE, _WORST_LOG_RATIO, _WORST_DECIBELS = 1e3, 10.0, 10.0, 100.0
 _MOST_ROWS, _N_NEIGHBORS = 1000, 10
 
 
@@ -28,7 +28,7 @@ def generation_score(estimator: Any, X: Any, y: Any = None) -> float:
 
     It ranks models as ``NoiseTransitionRC.score`` does, on a scale that outliers do not dominate.
     """
-    return -math.log1p(_compare(estimator, X).mismatch)
+    return -math.log1p(np.fmin(_compare(estimator, X).mismatch, _WORST_MISMATCH))
 
 
 def transition_score(estimator: Any, X: Any, y: Any = None) -> float:

@@ -77,9 +77,12 @@ class Search:
         self.space.suggest(trial)
         if trial.number < len(self.opening):
             trial.set_user_attr("varied", list(self.opening[trial.number]))
-        scores: list[float] = []
+        settings, scores = self._settings(trial), []
+        for earlier in self._trials(TrialState.COMPLETE):
+            if earlier.params == trial.params and earlier.user_attrs == trial.user_attrs:
+                return earlier.values[0]  # the same settings would meet the same draw
         try:
-            for fold, score in enumerate(self.validation.scores(self._settings(trial), draw=0)):
+            for fold, score in enumerate(self.validation.scores(settings, draw=0)):
                 scores.append(score)
                 trial.report(float(np.mean(scores)), fold)
                 if trial.number and len(scores) < self.validation.n_folds and trial.should_prune():

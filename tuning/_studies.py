@@ -9,13 +9,14 @@ import joblib
 import numpy as np
 import optuna
 from optuna.storages import JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from scipy import sparse
 
 from rctorch.estimators._conversion import to_host
 from rctorch.tuning._splits import is_several
 
 _JOURNAL_START = b'{"op_code"'
+_STALE_LOCK_SECONDS = 10  # a killed worker may leave the lock behind
 _WAITS = (0.5, 2.0)
 _OF_THE_WORKER = ("device", "verbose", "n_jobs", "memory", "random_state")
 
@@ -33,7 +34,8 @@ def open_storage(storage: Any) -> Any:
                 f"storage={str(storage)!r} exists and is no Optuna journal. Name a new file, or "
                 "give a database as a URL such as 'sqlite:///study.db'."
             )
-    return JournalStorage(JournalFileBackend(str(storage)))
+    lock = JournalFileOpenLock(str(storage), grace_period=_STALE_LOCK_SECONDS)
+    return JournalStorage(JournalFileBackend(str(storage), lock))
 
 
 def _open_database(url: str) -> RDBStorage:
