@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rctorch.plots._axes import get_axes
-from rctorch.plots._chaotic_common import as_array, plain_legend, to_numpy
+from rctorch.plots._common import as_array, plain_legend, to_numpy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

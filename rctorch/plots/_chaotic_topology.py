@@ -8,7 +8,7 @@ import numpy as np
 
 from rctorch._checks import check_number
 from rctorch.plots._axes import get_axes
-from rctorch.plots._chaotic_common import as_array
+from rctorch.plots._common import as_array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

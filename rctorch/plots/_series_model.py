@@ -8,7 +8,7 @@ import numpy as np
 
 from rctorch import kinetics
 from rctorch.plots._axes import get_axes
-from rctorch.plots._chaotic_common import plain_legend
+from rctorch.plots._common import plain_legend
 from rctorch.plots._series_common import DATA_COLOR, MODEL_COLOR, Column, joined
 from rctorch.plots._series_paths import relaxation, trace
 from rctorch.plots._series_statistics import count_histogram, dwell_histogram, landscape, spectra

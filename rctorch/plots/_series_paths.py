@@ -9,7 +9,7 @@ import numpy as np
 from rctorch import kinetics
 from rctorch._checks import check_number
 from rctorch.plots._axes import get_axes
-from rctorch.plots._chaotic_common import as_array, plain_legend, to_numpy
+from rctorch.plots._common import as_array, plain_legend, to_numpy
 from rctorch.plots._series_common import DATA_COLOR, MODEL_COLOR, Column
 from rctorch.series import Periodic
 

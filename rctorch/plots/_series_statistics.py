@@ -10,7 +10,7 @@ import numpy as np
 from rctorch import kinetics
 from rctorch.kinetics import Kinetics
 from rctorch.plots._axes import get_axes
-from rctorch.plots._chaotic_common import plain_legend
+from rctorch.plots._common import plain_legend
 from rctorch.plots._series_common import Column, labelled
 
 if TYPE_CHECKING:
