@@ -1,14 +1,16 @@
-"""The two stages of tuning: trials, and then a confirmation of the best on fresh draws."""
+"""The stages of tuning: trials, a confirmation of the best on fresh draws, and the refit."""
 
 import math
 import time
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 from tqdm.auto import tqdm
 
+from rctorch.tuning._scorers import generation_score
 from rctorch.tuning._spaces import Space
 from rctorch.tuning._validation import Validation
 
@@ -17,6 +19,11 @@ _FAILURES = (ValueError, ArithmeticError, MemoryError)
 _FAILURES_IN_A_ROW = 10
 _N_FINALISTS, _N_DRAWS, _FEWEST_SCORES = 3, 3, 9
 _STANDARD_ERRORS = 2.0
+
+
+class Finalist(NamedTuple):
+    settings: dict[str, Any]
+    score: float
 
 
 class Search:
@@ -48,11 +55,11 @@ class Search:
                     callbacks=[lambda study, _: study.stop() if is_over() else None],
                 )
 
-    def confirm(self, deadline: float, verbose: bool) -> tuple[dict[str, Any], float, float]:
-        """The winning settings, their score on fresh draws, and that of the starting settings.
+    def confirm(self, deadline: float, verbose: bool) -> list[Finalist]:
+        """The settings that clearly beat the starting ones, best first, and then those.
 
-        The best of many noisy scores is partly luck. So the leaders are scored again, and replace
-        the starting settings only with a mean gain of two standard errors over draws and folds.
+        The best of many noisy scores is partly luck. So the leaders are scored again, and must
+        show a mean gain of two standard errors over fresh draws and folds.
         """
         candidates = [self.space.settings({})]
         for trial in sorted(self._trials(TrialState.COMPLETE), key=lambda trial: -trial.values[0]):
@@ -69,15 +76,34 @@ class Search:
         means = scores.mean(axis=1)
         if not np.isfinite(means).any():
             raise self.first_error or RuntimeError("No settings could be scored.")
-        clear = [i for i in range(len(scores)) if i == 0 or _is_clear_gain(scores[i], scores[0])]
-        best = max(clear, key=means.__getitem__)
-        return candidates[best], float(means[best]), float(means[0])
+        clear = [i for i in np.argsort(-means) if i and _is_clear_gain(scores[i], scores[0])]
+        return [Finalist(candidates[i], float(means[i])) for i in [*clear, 0]]
+
+    def refit(self, finalists: list[Finalist], X: Any, y: Any) -> tuple[Finalist, Any]:
+        """The winner, and its model of all the data.
+
+        A held-out stretch has few transitions, and a biased generator can match it by chance in
+        every draw. So of several generators, the one that best reproduces all of X wins.
+        """
+        finalists = [finalist for finalist in finalists if math.isfinite(finalist.score)]
+        if len(finalists) == 1 or self.validation.scorer is not generation_score:
+            return finalists[0], self.validation.final_model(finalists[0].settings).fit(X, y)
+        fits = []
+        for finalist in finalists:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                model = self.validation.final_model(finalist.settings).fit(X, y)
+            fits.append((generation_score(model, X), finalist, model, caught))
+        _, winner, model, caught = max(fits, key=lambda fit: fit[0])
+        for warning in caught:
+            warnings.warn(warning.message, stacklevel=3)
+        return winner, model
 
     def _objective(self, trial: optuna.Trial) -> float:
         self.space.suggest(trial)
         if trial.number < len(self.opening):
             trial.set_user_attr("varied", list(self.opening[trial.number]))
-        settings, scores = self._settings(trial), []
+        settings = self._settings(trial)
+        scores: list[float] = []
         for earlier in self._trials(TrialState.COMPLETE):
             if earlier.params == trial.params and earlier.user_attrs == trial.user_attrs:
                 return earlier.values[0]  # the same settings would meet the same draw

@@ -69,7 +69,8 @@ def tune(
 
     The first trial is ``estimator`` as given. After the search, the three best trials and those
     starting settings are scored again on fresh random draws. The starting settings stay unless
-    others beat them by two standard errors.
+    others beat them by two standard errors. Under ``generation_score``, the winner among those
+    that remain is the one whose refit best reproduces all of X.
 
     Parameters
     ----------
@@ -134,13 +135,10 @@ def tune(
             sampler.reseed_rng()  # or it would propose what the earlier call did
         search = Search(study, searched, validation, opening)
         search.run(n_trials, began + _SHARE_FOR_TRIALS * allowed, verbose)
-        settings, score, starting_score = search.confirm(began + allowed, verbose)
+        finalists = search.confirm(began + allowed, verbose)
     study.sampler = planned.sampler
-
-    best = validation.configured(settings)
-    unseeded = [n for n in names_ending_in(best, "random_state") if best.get_params()[n] is None]
-    best.set_params(**dict.fromkeys(unseeded, seed % 2**32)).fit(X, y)
-    return TuningResult(best, settings, score, starting_score, study)
+    winner, model = search.refit(finalists, X, y)
+    return TuningResult(model, winner.settings, winner.score, finalists[-1].score, study)
 
 
 def _leak_sweep(space: Space, estimator: Any) -> list[dict[str, Any]]:

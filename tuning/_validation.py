@@ -68,12 +68,19 @@ class Validation:
                 raise FloatingPointError(f"The score on fold {fold} is {score}.")
             yield score
 
-    def configured(self, settings: dict[str, Any]) -> Any:
-        """An unfitted copy of the estimator with these settings."""
+    def final_model(self, settings: dict[str, Any]) -> Any:
+        """An unfitted copy of the estimator with these settings, and a seed where it had none."""
+        model = self._configured(settings)
+        unseeded = (
+            n for n in names_ending_in(model, "random_state") if model.get_params()[n] is None
+        )
+        return model.set_params(**dict.fromkeys(unseeded, self.seed % 2**32))
+
+    def _configured(self, settings: dict[str, Any]) -> Any:
         return clone(self.estimator).set_params(**clone(settings, safe=False))
 
     def _whole(self, settings: dict[str, Any]) -> Any:
-        model = self.configured(settings)
+        model = self._configured(settings)
         if self.probe is None:
             return model
         return make_pipeline(model, FunctionTransformer(_flat), clone(self.probe))

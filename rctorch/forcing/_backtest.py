@@ -29,6 +29,7 @@ class Member(NamedTuple):
     """One reservoir at its best ridge."""
 
     score: float
+    one_step_error: float  # the held-out sum of squares
     style: Style
     ridge: float
     fold_loops: list[ClosedLoop]  # each fitted without its fold
@@ -96,7 +97,7 @@ class BackTest:
         noise = ResidualNoise(errors - errors.mean(0))
         loops = [self._loop(reservoir, readout, noise) for readout in readouts[best]]
         whole = triangle(others[0], factors[0])
-        return Member(scores[best], style, ridges[best], loops, before, whole)
+        return Member(scores[best], float(misses[best]), style, ridges[best], loops, before, whole)
 
     def final_loop(self, member: Member) -> ClosedLoop:
         """The member's loop, with its readout fitted on every fold."""

@@ -27,7 +27,9 @@ _STYLES = (
 _RIDGES = (1e-2, 1e-6, 1e-10, 1e-14, 1e-17, 1e-20, 1e-23, 1e-26)
 _NOISE_SCALES = (0.01, 0.05, 0.2, 0.5, 1.0)
 _SEARCH_UNITS, _UNITS, _N_MEMBERS = 250, 500, 4
-_UNITS_IF_RANDOM, _RIDGES_IF_RANDOM = 60, tuple(10.0**-power for power in range(2, 15))
+# The second is so weakly driven that it is a linear filter.
+_DESIGNS_IF_RANDOM = ((_STYLES[-1], 60), (Style((0.7, 1.0), 1e-3), 40))
+_RIDGES_IF_RANDOM = tuple(10.0**-power for power in range(2, 27, 2))
 _BACKTEST_ROWS = 400
 
 Map = Callable[..., list[Any]]
@@ -92,7 +94,10 @@ def _draw_members(test: BackTest, first: Member, seeds: list[int], run: Map) -> 
     if test.horizon(test.forecast(first.fold_loops, first.states)) < 10 * test.rows.stride:
         # The forcing looks random. Free runs then tell little, and what counts is that the
         # one-step errors, which are drawn again as noise, have no memory left.
-        return [test.train(_STYLES[-1], _UNITS_IF_RANDOM, _RIDGES_IF_RANDOM, seeds[0], slack=1)]
+        def train(design: tuple[Style, int]) -> Member:
+            return test.train(*design, _RIDGES_IF_RANDOM, seeds[0], slack=1)
+
+        return [min(run(train, _DESIGNS_IF_RANDOM), key=lambda member: member.one_step_error)]
     ridges = [first.ridge * factor for factor in (1e4, 1e2, 1, 1e-2)]
     members = [first, *run(lambda seed: test.train(first.style, _UNITS, ridges, seed), seeds)]
     members.sort(key=lambda member: -member.score)
