@@ -12,6 +12,10 @@ _FEWEST_STEPS = 9
 
 def validated_recordings(estimator: Any, X: Any, *, reset: bool) -> Recordings:
     """Read ``X``, and note its columns (``reset``) or hold them to those seen in ``fit``."""
+    if hasattr(X, "columns") and not reset:
+        # Before the values, because reindexing by wrong names leaves columns of NaN.
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+        return read_recordings(X)
     recordings = read_recordings(X)
     first = X[0] if recordings.layout == "list" else X
     table = first if recordings.names else recordings.series.values

@@ -14,30 +14,51 @@ _CELLS_PER_BANDWIDTH = (6, 3, 1.5)
 _DEPTHS = 0.15 * 2.0 ** np.arange(5)  # log heights over the saddle
 _SHALLOWEST = 0.02
 _FAR = 1.8  # deviations
+_MOST_LEVELS = 64
 
 
-def density_modes(series: Series, lag: int, shallow: bool = False) -> Floats:
+def resolution(series: Series) -> Floats:
+    """Each column's step, if it is a continuous signal rounded to a few levels, and else zero.
+
+    Such a signal chatters between neighbouring levels. One that jumps between true states does not.
+    """
+    steps = np.zeros(series.n_columns)
+    for column, values in enumerate(series.samples()[:_SAMPLES].T):
+        if len(np.unique(values[:1000])) > _MOST_LEVELS:
+            continue
+        levels, changes = np.unique(values), np.diff(values)
+        undone = np.count_nonzero(changes[1:] * changes[:-1] < 0)
+        if 2 < len(levels) <= _MOST_LEVELS and undone > 0.1 * np.count_nonzero(changes):
+            steps[column] = np.median(np.diff(levels))
+    return steps
+
+
+def density_modes(series: Series, lag: int, steps: Floats, shallow: bool = False) -> Floats:
     """The peaks ``(K, d)`` that stand clear of their saddles and hold 2% of the samples.
 
     Beyond two columns, the density is that of the slowest two or three directions at ``lag``. If
     it has one peak, the slowest direction alone is searched, where a shallow well shows best.
-    With ``shallow``, the faintest peak will do there, if it lies far from the main one.
+    With ``shallow``, the faintest peak will do there, if it lies far from the main one. Nothing
+    finer than the columns' ``steps`` is resolved.
     """
     samples = series.samples(_SAMPLES).astype(np.float64)
     centred = samples - samples.mean(axis=0)
     if series.n_columns == 1:
-        return _modes(centred, samples, shallow)
-    slow = centred @ _slow_directions(series, lag)
-    modes = _modes(centred if series.n_columns == 2 else slow, samples)
-    return modes if len(modes) > 1 else max(modes, _modes(slow[:, :1], samples, shallow), key=len)
+        return _modes(centred, steps, samples, shallow)
+    directions = _slow_directions(series, lag)
+    slow, slow_steps = centred @ directions, np.sqrt(steps**2 @ directions**2)
+    modes = _modes(*((centred, steps) if series.n_columns == 2 else (slow, slow_steps)), samples)
+    if len(modes) > 1:
+        return modes
+    return max(modes, _modes(slow[:, :1], slow_steps[:1], samples, shallow), key=len)
 
 
-def _modes(points: Floats, samples: Floats, shallow: bool = False) -> Floats:
+def _modes(points: Floats, steps: Floats, samples: Floats, shallow: bool = False) -> Floats:
     """The peaks of the density of ``points``, in the columns of ``samples``."""
     n_dims = points.shape[1]
     bandwidth, per_unit = _BANDWIDTHS[n_dims - 1], _CELLS_PER_BANDWIDTH[n_dims - 1]
     extremes = np.quantile(points, [0.002, 0.998], axis=0)
-    unit = bandwidth * np.maximum(points.clip(*extremes).std(axis=0), 1e-12)
+    unit = np.maximum(bandwidth * points.clip(*extremes).std(axis=0), 0.5 * steps + 1e-13)
     points, extremes = points / unit, extremes / unit
     corner, shape = extremes[0] - 3, np.ceil((np.ptp(extremes, axis=0) + 6) * per_unit).astype(int)
     cells = np.floor((points - corner) * per_unit).clip(-1, shape).astype(np.int64)

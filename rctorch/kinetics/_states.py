@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from rctorch._blas import serial_blas
 from rctorch.kinetics._cores import Cores, Dwells
-from rctorch.kinetics._modes import density_modes
+from rctorch.kinetics._modes import density_modes, resolution
 from rctorch.series import Coordinates, Series
 
 _SAMPLES = 500_000
@@ -77,18 +77,18 @@ def _count_is_steady(dwells_at: Callable[[int], Dwells], window: int) -> bool:
 
 
 def _find_centres(series: Series) -> np.ndarray:
-    lag = min(10, 1 + series.n_samples // 1000)
-    unaveraged = density_modes(series, lag)
+    lag, steps = min(10, 1 + series.n_samples // 1000), resolution(series)
+    unaveraged = density_modes(series, lag, steps)
     for window in _windows(series):
         smooth = series.averaged(window)
-        centres = unaveraged if window == 1 else density_modes(smooth, max(lag, window))
+        centres = unaveraged if window == 1 else density_modes(smooth, max(lag, window), steps)
         if len(centres) > 1 and _count_is_steady(_dwells_by_window(series, centres), window):
             return centres
     if len(unaveraged) > 1:
         return unaveraged
     # A slow wanderer also leaves shallow peaks, but it does not return to them often.
     for window in islice(_windows(series), 0, 5, 2):
-        shallow = density_modes(series.averaged(window), lag, shallow=True)
+        shallow = density_modes(series.averaged(window), lag, steps, shallow=True)
         if Cores(shallow, window).dwells(series).n_transitions >= _RETURNS:
             return shallow
     return unaveraged
