@@ -87,7 +87,8 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
             if len(self.classes_) < 2:
                 raise ValueError("y holds only 1 class, so there is nothing to tell apart.")
             sequences = _as_sequences(X, device)
-            self._design = (sequences.shape[1:], len(self.classes_), self.cell, int(self.n_units))
+            shape = (sequences.shape[1], sequences.shape[2])
+            self._design = (shape, len(self.classes_), self.cell, int(self.n_units))
             network = initialized(partial(RecurrentClassifier, *self._design), generator, device)
             self.validation_losses_ = fit_classifier(
                 network,

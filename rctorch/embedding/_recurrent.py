@@ -14,7 +14,7 @@ _ROWS_AT_ONCE = 2048
 
 
 class RecurrentClassifier(nn.Module):
-    """Class logits from ``(n, steps, channels)``: a linear map of the mean hidden state.
+    """Class logits from ``(n, steps, channels)``: a linear map of all the hidden states.
 
     All oscillators follow much the same orbit, and the class lies in the small departures from
     it. So the mean trajectory is taken out, and each step of each channel is scaled by itself.
@@ -28,11 +28,11 @@ class RecurrentClassifier(nn.Module):
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("deviation", torch.ones(shape, dtype=torch.float64))
         self.cell = CELLS[cell](shape[1], n_units, batch_first=True)
-        self.head = nn.Linear(n_units, n_classes)
+        self.head = nn.Linear(shape[0] * n_units, n_classes)
 
     def forward(self, trajectories: Tensor) -> Tensor:
         scaled = ((trajectories - self.mean) / self.deviation).clamp(-10, 10)
-        return self.head(self.cell(scaled.to(self.head.weight.dtype))[0].mean(1))
+        return self.head(self.cell(scaled.to(self.head.weight.dtype))[0].flatten(1))
 
     @torch.no_grad()
     def logits(self, trajectories: Tensor) -> Tensor:
