@@ -1,4 +1,4 @@
-"""The labelled tables of the chaotic-learning benchmarks."""
+"""The labelled tables and the proteins of the chaotic-learning benchmarks."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,7 @@ from sklearn.preprocessing import scale
 
 from rctorch import datasets
 from rctorch.embedding import log_spectra
+from rctorch.proteins import read_calpha
 
 
 def data_folder():
@@ -16,6 +17,14 @@ def data_folder():
     if not os.environ.get("RCTORCH_DATA"):
         raise SystemExit("Set RCTORCH_DATA to the folder that docs/datasets.md describes.")
     return Path(os.environ["RCTORCH_DATA"])
+
+
+def benchmark_proteins():
+    """The 364 proteins of Opron, Xia and Wei, by file name."""
+    paths = sorted((data_folder() / "proteins" / "bfactor364").glob("*.pdb"))
+    if not paths:
+        raise SystemExit("RCTORCH_DATA has no proteins/bfactor364; see docs/datasets.md.")
+    return {path.stem: read_calpha(path) for path in paths}
 
 
 def _table(bunch):
