@@ -23,7 +23,9 @@ def print_header(*names):
 def print_row(*cells):
     """Print one row of a Markdown table, with floats to three significant figures."""
     texts = [
-        (f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.3g}") if isinstance(cell, float) else cell
+        (f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.3g}")
+        if isinstance(cell, float)
+        else cell
         for cell in cells
     ]
     print("| " + " | ".join(map(str, texts)) + " |", flush=True)

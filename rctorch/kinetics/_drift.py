@@ -62,16 +62,16 @@ def find_drift(series: Series, cores: Cores) -> Drift:
     levels = []
     for state in range(len(cores.centres)):
         rows = np.flatnonzero(labels == state)
-        sizes = np.bincount(blocks[rows], minlength=n_blocks)
         for column in series.values[rows].T:
-            shift, p = _level_test(np.bincount(blocks[rows], column, n_blocks), sizes)
+            shift, p = _level_test(column, blocks[rows])
             levels.append((shift / separation, min(1.0, p * cores.centres.size)))
     level = max(levels, key=lambda found: (found[1] < _LEVEL_P, found[0]))
     return Drift(*map(float, level + _rate_test(series, cores)))
 
 
-def _level_test(sums: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
+def _level_test(values: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:
     """The range of the parts' levels, and its p-value with blocks as the independent units."""
+    sums, sizes = (np.bincount(blocks, w, _N_PARTS * _BLOCKS_PER_PART) for w in (values, None))
     enough = sizes >= max(1, 0.2 * sizes.mean())
     means, parts = sums[enough] / sizes[enough], np.flatnonzero(enough) // _BLOCKS_PER_PART
     _, parts, counts = np.unique(parts, return_inverse=True, return_counts=True)
@@ -81,7 +81,17 @@ def _level_test(sums: np.ndarray, sizes: np.ndarray) -> tuple[float, float]:
     levels = np.bincount(parts, means) / counts
     explained = counts @ (levels - means.mean()) ** 2 / between
     unexplained = np.sum((means - levels[parts]) ** 2) / within
-    return np.ptp(levels), fdtrc(between, within, explained / (unexplained + 1e-12))
+    # Blocks shorter than the correlation time agree with their neighbours by nature.
+    size = sizes[enough].mean()
+    correlation_time = min(_correlation_time(values, lag) for lag in (1, 1 + int(size) // 8))
+    unexplained = max(unexplained, values.var() * correlation_time / size, 1e-12)
+    return np.ptp(levels), fdtrc(between, within, explained / unexplained)
+
+
+def _correlation_time(values: np.ndarray, lag: int) -> float:
+    """The sum of the autocorrelations, if they decay exponentially as they do up to ``lag``."""
+    lost = np.mean((values[lag:] - values[:-lag]) ** 2) / (2 * values.var() + 1e-300)
+    return -2 * lag / np.log(np.clip(1 - lost, 1e-9, 1 - 1e-9))
 
 
 def _rate_test(series: Series, cores: Cores) -> tuple[float, float]:

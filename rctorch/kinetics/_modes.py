@@ -15,6 +15,7 @@ _DEPTHS = 0.15 * 2.0 ** np.arange(5)  # log heights over the saddle
 _SHALLOWEST = 0.02
 _FAR = 1.8  # deviations
 _MOST_LEVELS = 64
+_BLUR = 0.43  # steps: the least that leaves the ripple between levels shallower than a peak
 
 
 def resolution(series: Series) -> Floats:
@@ -58,7 +59,7 @@ def _modes(points: Floats, steps: Floats, samples: Floats, shallow: bool = False
     n_dims = points.shape[1]
     bandwidth, per_unit = _BANDWIDTHS[n_dims - 1], _CELLS_PER_BANDWIDTH[n_dims - 1]
     extremes = np.quantile(points, [0.002, 0.998], axis=0)
-    unit = np.maximum(bandwidth * points.clip(*extremes).std(axis=0), 0.5 * steps + 1e-13)
+    unit = np.maximum(bandwidth * points.clip(*extremes).std(axis=0), _BLUR * steps + 1e-13)
     points, extremes = points / unit, extremes / unit
     corner, shape = extremes[0] - 3, np.ceil((np.ptp(extremes, axis=0) + 6) * per_unit).astype(int)
     cells = np.floor((points - corner) * per_unit).clip(-1, shape).astype(np.int64)

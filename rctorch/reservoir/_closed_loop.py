@@ -187,7 +187,9 @@ class ClosedLoop(nn.Module):
         share = groups_per_call * width
         for start in range(0, n, block):
 
-            def run(at: int, steps: tuple[int, ...] = (start, min(n, start + block), first)) -> None:
+            def run(
+                at: int, steps: tuple[int, ...] = (start, min(n, start + block), first)
+            ) -> None:
                 scratch = _kernels.Scratch.make(n_columns, states.shape[1], width, values.dtype)
                 own = (part[at : at + share] for part in (streams, values, states, paths))
                 _kernels.roll(units, feedback, leaves, scratch, noise_scale, steps, *own)

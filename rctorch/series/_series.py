@@ -17,7 +17,9 @@ def column_extremes(values: NDArray[np.floating]) -> NDArray[np.float64]:
     n_wide, d = len(values) - len(values) % _FOLD, values.shape[1]
     extremes = []
     for pick in (np.minimum, np.maximum):
-        wide = [pick.reduce(values[:n_wide].reshape(-1, _FOLD * d)).reshape(-1, d)] if n_wide else []
+        wide = (
+            [pick.reduce(values[:n_wide].reshape(-1, _FOLD * d)).reshape(-1, d)] if n_wide else []
+        )
         extremes.append(pick.reduce(np.concatenate([*wide, values[n_wide:]])))
     return np.array(extremes, np.float64)
 

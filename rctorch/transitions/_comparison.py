@@ -128,11 +128,12 @@ class Reference:
         self.n_steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)) // _N_PATHS
 
     def simulate(self, model: TransitionModel, seed: int) -> Series:
-        """Paths cut to the length of the data's stretches, so that both lose the same at the ends."""
-        paths = model.simulate(_N_PATHS, self.n_steps, seed)
-        length = min(self.n_steps, self.series.typical_length)
-        whole = paths[:, : self.n_steps - self.n_steps % length]
-        return Series.from_paths(whole.reshape(-1, length, paths.shape[2]))
+        """Paths cut as the data is by its gaps, so that both lose the same at the cuts."""
+        paths = Series.from_paths(model.simulate(_N_PATHS, self.n_steps, seed))
+        n_rows, lengths = paths.n_samples, self.series.lengths.clip(max=self.n_steps)
+        cuts = np.tile(lengths, 1 + n_rows // lengths.sum()).cumsum()
+        cuts = np.append(paths.segments[:, 0], cuts[cuts < n_rows])
+        return Series.from_mask(paths.values, np.ones(n_rows, bool), cuts)
 
     def compare(self, model: TransitionModel, paths: Series) -> Comparison:
         data = self.statistics

@@ -25,7 +25,7 @@ _RIDGES = 10.0 ** np.arange(-10, 1)
 _MEMORY_WEIGHTS = (0.03, 0.2, 1.0)
 _LINEAR_PENALTY = 1e-4  # relative to that of the units
 _INCREMENT_WEIGHT = 0.3
-_LONGEST_WASHOUT = 100
+_SHORT_WASHOUT, _LONGEST_WASHOUT = 10, 100
 _N_STARTS = 512
 
 
@@ -43,7 +43,8 @@ class Regression:
     ) -> None:
         self.series, self.reservoir, self.circles = series, reservoir, circles
         self.as_published = settings.variant == "paper"
-        washout = np.minimum(_LONGEST_WASHOUT, series.lengths // 10) * (not self.as_published)
+        least = min(_SHORT_WASHOUT, series.typical_length // 10)
+        washout = (series.lengths // 10).clip(least, _LONGEST_WASHOUT) * (not self.as_published)
         self.rows = series.trimmed(washout, 1).rows()
         searching = is_auto(settings.ridge) or is_auto(settings.memory)
         n_folds = min(_N_FOLDS, len(self.rows)) if searching else 1

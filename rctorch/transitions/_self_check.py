@@ -78,7 +78,7 @@ class Learner:
         settings = with_scalings(settings, self.series.n_columns)
         if not is_auto(settings.leak_rate):
             settings = settings.filled(memory=1.0)
-        reservoir = draw_reservoir(settings, self.series.n_columns, self.seed, self.device)
+        reservoir = draw_reservoir(settings, self.series, self.seed, self.device)
         regression = Regression(self.series, reservoir, settings, self.circles)
         settings = regression.choose(settings)
         model = regression.model(settings)

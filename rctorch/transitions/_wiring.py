@@ -4,9 +4,11 @@ import numpy as np
 import torch
 
 from rctorch.reservoir import Reservoir
+from rctorch.series import Series
 from rctorch.transitions._settings import Settings, is_auto
 
 _MEMORYLESS_SHARE = 0.3
+_SETTLING_TIMES = 25
 _LINEAR_SHARE = 0.25
 _MOST_LINEAR_PER_COLUMN = 16
 _AVERAGE_GAIN, _DELAY_GAIN = 0.25, 0.05  # small, so that tanh is nearly linear
@@ -21,15 +23,17 @@ def with_scalings(settings: Settings, n_columns: int) -> Settings:
 
 
 def draw_reservoir(
-    settings: Settings, n_columns: int, seed: int, device: torch.device
+    settings: Settings, series: Series, seed: int, device: torch.device
 ) -> Reservoir:
     """A given leak rate applies to every unit. Otherwise the units are of mixed kinds."""
-    mixed = is_auto(settings.leak_rate)
+    mixed, n_columns = is_auto(settings.leak_rate), series.n_columns
+    # A unit that cannot settle within a stretch would be learned in states that no long path visits.
+    least_leak = min(0.5, _SETTLING_TIMES / series.typical_length)
     n_memoryless = max(1, round(_MEMORYLESS_SHARE * settings.n_units)) if mixed else 0
     reservoir = Reservoir(
         n_columns,
         settings.n_units,
-        leak_rate=(settings.slowest_leak, 1.0) if mixed else settings.leak_rate,
+        leak_rate=(max(least_leak, settings.slowest_leak), 1.0) if mixed else settings.leak_rate,
         n_memoryless=n_memoryless,
         input_scaling=settings.input_scaling,
         bias_scaling=settings.bias_scaling,
@@ -40,7 +44,7 @@ def draw_reservoir(
         dtype=torch.float64,
     )
     if mixed:
-        _add_linear_memory(reservoir, n_memoryless, settings.slowest_leak / 5)
+        _add_linear_memory(reservoir, n_memoryless, max(least_leak, settings.slowest_leak / 5))
     return reservoir.to(device, torch.float64 if settings.variant == "paper" else torch.float32)
 
 

@@ -85,7 +85,9 @@ def test_samples_are_stationary_from_the_first_step_and_stay_in_range(model, wel
 def test_a_change_of_units_changes_only_units(model, well, exponent, shift):
     scale = 10.0**exponent
     other = clone(model).fit(scale * (well + shift))
-    np.testing.assert_allclose(other.sample(2000, 4) / scale - shift, model.sample(2000, 4), 0, 1e-6)
+    np.testing.assert_allclose(
+        other.sample(2000, 4) / scale - shift, model.sample(2000, 4), 0, 1e-6
+    )
     np.testing.assert_allclose(other.stable_states_ / scale - shift, model.stable_states_, 0, 1e-6)
 
 
