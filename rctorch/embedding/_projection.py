@@ -32,8 +32,8 @@ def fit_projection(blocks: list[Tensor], n_components: int, center_rows: bool) -
 
     With more columns than ``n_components``, these are the principal components, each divided by
     the root of its deviation: halfway to whitening. Constant columns and far outliers have no
-    say. ``center_rows``
-    takes each row's own mean out, for sparse rows, which cannot hold that themselves.
+    say. ``center_rows`` takes each row's own mean out, for sparse rows, which cannot hold that
+    themselves.
     """
     center, weights = _robust_center(blocks)
     everywhere = torch.ones_like(center, dtype=torch.bool)
@@ -103,8 +103,8 @@ def _robust_center(blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """The mean, with rows fading out between 10 and 20 times the median distance from it."""
     weights = [torch.ones(len(block), dtype=block.dtype, device=block.device) for block in blocks]
     for _ in range(8):
-        center = sum((b.t() @ w[:, None])[:, 0] for b, w in zip(blocks, weights, strict=True))
-        center = center / torch.cat(weights).sum()
+        sums = [(b.t() @ w[:, None])[:, 0] for b, w in zip(blocks, weights, strict=True)]
+        center = torch.stack(sums).sum(0) / torch.cat(weights).sum()
         distances = torch.cat([_distances_from(block, center) for block in blocks])
         updated = (2 - distances / (10 * distances.median() + 1e-300)).clamp(0, 1)
         if updated.equal(torch.cat(weights)):

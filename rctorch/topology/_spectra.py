@@ -5,6 +5,8 @@ the earlier one. With ∂ split by rows into ``old`` and ``new`` faces, these ch
 space of ``new``, so ð ðᵀ = old P oldᵀ, where P projects onto that null space.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -14,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from rctorch._checks import check_memory
 
-Sparse = scipy.sparse.csr_array
+Sparse: TypeAlias = scipy.sparse.csr_array
 
 # Boundary matrices hold only 0 and ±1, so a true pivot is far above this and rounding far below.
 _ZERO = 1e-9
