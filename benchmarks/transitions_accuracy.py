@@ -1,7 +1,7 @@
 """Errors of generated paths on unseen time, for every system and recording, beside baselines.
 
-python -m benchmarks.transitions_accuracy                  the default model, ten seeds
-python -m benchmarks.transitions_accuracy --baselines 3    baselines too, on three seeds each
+python -m benchmarks.transitions_accuracy                the default model, in a few minutes
+python -m benchmarks.transitions_accuracy --baselines    baselines too, in half an hour
 """
 
 import argparse
@@ -54,7 +54,7 @@ def main():
     parser.add_argument("cases", nargs="*", help="run only cases whose names start with these")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--baselines", type=int, default=0, metavar="SEEDS")
+    parser.add_argument("--baselines", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     seeds = range(options.first_seed, options.first_seed + options.seeds)
@@ -63,16 +63,16 @@ def main():
         "no self-check": lambda *given: reservoir(*given, self_check=False),
         "training data": lambda case, x, seed: x[None] if x.ndim == 2 else None,
     }
-    others = baselines() if options.baselines else {}
+    if options.baselines:
+        methods |= baselines()
     scores = ("rate %", "dwell %", "distribution", "spectrum dB", "step %", "diverged %")
     print_header("case", "method", *scores)
     nine = []
     for case in all_cases():
         if not case.name.startswith(tuple(options.cases or [""])):
             continue
-        for name, method in (methods | others).items():
-            used = seeds[: options.baselines] if name in others else seeds
-            if errors := mean_errors(case, method, used):
+        for name, method in methods.items():
+            if errors := mean_errors(case, method, seeds):
                 print_row(case.name, name, *errors)
             if name == "default" and case.name in NINE:
                 nine.append(errors)

@@ -184,7 +184,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     def forecast(
         self, X: Any, n_steps: int, n_replicates: int = 1, random_state: Any = None
     ) -> Any:
-        """Paths ``(n_replicates, n_steps, d)`` that continue ``X``, from the step after its last."""
+        """Paths ``(n_replicates, n_steps, d)`` that continue ``X``, from its next step on."""
         seed = self._check_request(n_steps, n_replicates, random_state)
         recordings = validated_recordings(self, X, reset=False)
         history, n_missing = final_stretch(recordings)
@@ -209,7 +209,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         return transitions.transition_probability(self.cores_, encoded, futures)
 
     def relax(self, starts: Any, n_steps: int) -> Any:
-        """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, from the step after each."""
+        """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, starts left out."""
         check_is_fitted(self)
         points = read_points("starts", to_host(starts), self.n_features_in_)
         self._check_request(n_steps, len(points), None)
@@ -251,7 +251,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         return -self.compare(X).mismatch
 
     def kinetics(self, level: float = 0.95, random_state: Any = None) -> Kinetics:
-        """The model's rates and times. The intervals reflect how little data it was learned from."""
+        """The model's rates and times. The intervals reflect the amount of training data."""
         seed = self._check_request(1, 1, random_state)
         check_number("level", level, 0.5, 0.9999)
         counted = replace(self.data_kinetics_, level=level)

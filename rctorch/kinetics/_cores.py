@@ -49,7 +49,8 @@ class Cores:
         With ``coordinates``, the series is in the user's units, and is encoded on the way.
         """
         n_columns = self.centres.shape[1]
-        offset, scale = np.zeros(n_columns), np.ones(n_columns)
+        offset: NDArray[np.floating] = np.zeros(n_columns)
+        scale: NDArray[np.floating] = np.ones(n_columns)
         if coordinates and coordinates.is_affine:
             offset, scale = coordinates.offset, coordinates.scale
         elif coordinates:

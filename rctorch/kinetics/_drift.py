@@ -80,7 +80,7 @@ def _level_test(values: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
     levels = np.bincount(parts, means) / counts
     explained = counts @ (levels - means.mean()) ** 2 / between
-    unexplained = np.sum((means - levels[parts]) ** 2) / within
+    unexplained = float(np.sum((means - levels[parts]) ** 2)) / within
     # Blocks shorter than the correlation time agree with their neighbours by nature.
     size = sizes[enough].mean()
     correlation_time = min(_correlation_time(values, lag) for lag in (1, 1 + int(size) // 8))

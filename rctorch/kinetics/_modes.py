@@ -48,7 +48,8 @@ def density_modes(series: Series, lag: int, steps: Floats, shallow: bool = False
         return _modes(centred, steps, samples, shallow)
     directions = _slow_directions(series, lag)
     slow, slow_steps = centred @ directions, np.sqrt(steps**2 @ directions**2)
-    modes = _modes(*((centred, steps) if series.n_columns == 2 else (slow, slow_steps)), samples)
+    points, steps = (centred, steps) if series.n_columns == 2 else (slow, slow_steps)
+    modes = _modes(points, steps, samples)
     if len(modes) > 1:
         return modes
     return max(modes, _modes(slow[:, :1], slow_steps[:1], samples, shallow), key=len)
@@ -64,8 +65,8 @@ def _modes(points: Floats, steps: Floats, samples: Floats, shallow: bool = False
     corner, shape = extremes[0] - 3, np.ceil((np.ptp(extremes, axis=0) + 6) * per_unit).astype(int)
     cells = np.floor((points - corner) * per_unit).clip(-1, shape).astype(np.int64)
     cells = cells[((cells >= 0) & (cells < shape)).all(axis=1)]
-    counts = np.bincount(np.ravel_multi_index(cells.T, shape), minlength=shape.prod())
-    counts = counts.reshape(shape).astype(np.float64)
+    tally = np.bincount(np.ravel_multi_index(cells.T, shape), minlength=shape.prod())
+    counts = tally.reshape(shape).astype(np.float64)
     density, wider = (
         ndimage.gaussian_filter(counts, per_unit * factor, mode="constant")
         for factor in (1, 2**0.5)

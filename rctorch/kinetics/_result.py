@@ -154,7 +154,7 @@ class Kinetics:
 
     @cached_property
     def _dwell_dispersion(self) -> Floats:
-        """Each state's squared coefficient of variation of dwells, and at least an exponential's 1."""
+        """Each state's squared coefficient of variation of dwells, and at least 1."""
         whole = [self.dwell_times(state) for state in range(len(self.states))]
         return np.array([max(1, t.var(ddof=1) / t.mean() ** 2) if len(t) > 2 else 1 for t in whole])
 

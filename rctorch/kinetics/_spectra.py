@@ -28,7 +28,7 @@ def welch(series: Series, block: int) -> NDArray[np.float64]:
             f"A spectrum needs a stretch of {block} samples without a gap; the longest has "
             f"{series.lengths.max()}."
         )
-    starts = np.concatenate([np.arange(*segment, block // 2) for segment in usable.segments])
+    starts = np.concatenate([np.arange(a, b, block // 2) for a, b in usable.segments])
     blocks = np.lib.stride_tricks.sliding_window_view(series.values, block, axis=0)
     dtype = series.values.dtype
     mean = series.samples().mean(axis=0, dtype=np.float64).astype(dtype)[:, None]

@@ -35,7 +35,7 @@ def choose_cores(
 
 
 def read_points(name: str, points: Any, n_columns: int) -> np.ndarray:
-    """The user's points as ``(K, d)``. A flat list is ``K`` points if ``d`` is 1, else one point."""
+    """The user's points as ``(K, d)``. A flat list is ``K`` points if ``d`` is 1, else one."""
     wanted = f"{name} must be finite numbers, of shape (K, {n_columns}); got"
     try:
         array = np.array(points, dtype=np.float64, ndmin=1)

@@ -108,7 +108,7 @@ def forecast(
     times = dt * np.arange(1, futures.shape[1] + 1)
     ax.plot(dt * np.arange(1 - len(past), 1), past, color=DATA_COLOR, linewidth=1)
     bands = np.quantile(futures, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0)
-    fill = {"color": MODEL_COLOR, "linewidth": 0}
+    fill: dict[str, Any] = {"color": MODEL_COLOR, "linewidth": 0}
     handles: dict[str, Any] = {
         "median": ax.plot(times, bands[2], color=MODEL_COLOR)[0],
         "50%": ax.fill_between(times, bands[1], bands[3], alpha=0.4, **fill),

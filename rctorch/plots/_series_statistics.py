@@ -72,7 +72,8 @@ def _histograms(
 
 def spectra(series: Any, dt: float = 1.0, *, column: int | str = 0, ax: Axes | None = None) -> Axes:
     """The power spectral density, averaged in log-spaced bands."""
-    entries, handles, ax = labelled(series), [], get_axes(ax)
+    entries, ax = labelled(series), get_axes(ax)
+    handles: list[Any] = []
     for _, item, color in entries:
         frequencies, power = kinetics.spectrum(item, dt)
         edges = np.unique(np.geomspace(1, len(power), 60).round().astype(int))
@@ -84,7 +85,8 @@ def spectra(series: Any, dt: float = 1.0, *, column: int | str = 0, ax: Axes | N
 
 def landscape(series: Any, *, column: int | str = 0, ax: Axes | None = None) -> Axes:
     """The free energy ``-ln p(x)`` of one column, in units of kT above its minimum."""
-    entries, handles, ax = labelled(series), [], get_axes(ax)
+    entries, ax = labelled(series), get_axes(ax)
+    handles: list[Any] = []
     columns = [Column.read(item, column) for _, item, _ in entries]
     edges = np.histogram_bin_edges(columns[0].samples, 50)
     for (_, _, color), shown in zip(entries, columns, strict=True):

@@ -14,7 +14,7 @@ from torch import Tensor
 from rctorch._checks import check_number
 from rctorch.series._series import Series
 
-Periodic = Mapping[int | str, float] | float | None
+Periodic = Mapping[Any, float] | float | None
 Floats = NDArray[np.floating]
 
 _SAMPLES = 100_000
@@ -64,7 +64,7 @@ class Coordinates:
         varies = span > 8 * np.finfo(np.float64).eps * np.abs(lowest)
         if not varies.any():
             raise ValueError(
-                f"X is constant over its {series.n_samples} sample(s): there are no dynamics in it. "
+                f"X is constant over its {series.n_samples} sample(s): it has no dynamics. "
                 "Check that the right column was selected."
             )
         columns = np.ascontiguousarray(series.samples(_SAMPLES).T)
@@ -106,7 +106,7 @@ class Coordinates:
     def decode(self, encoded: Floats) -> Floats:
         """The inverse of ``encode``."""
         if self.is_affine:
-            values = encoded * self.scale
+            values: Floats = encoded * self.scale
             values += self.offset
             return values
         plain, angles = self.plain, self.angles

@@ -87,7 +87,7 @@ def _as_floats(item: Any) -> NDArray[np.floating]:
     if isinstance(item, torch.Tensor):
         item = (item.float() if item.dtype == torch.bfloat16 else item).numpy(force=True)
     if isinstance(item, np.ma.MaskedArray):
-        item = item.astype(np.float64).filled(np.nan)
+        item = np.ma.filled(item.astype(np.float64), np.nan)
     is_table = hasattr(item, "columns") and hasattr(item, "dtypes")
     typed = zip(item.columns, item.dtypes, strict=True) if is_table else ()
     for name, dtype in typed or [(0, getattr(item, "dtype", None))]:

@@ -12,7 +12,7 @@ _SAMPLES_TO_JUDGE = 50_000
 _FEWEST_TO_JUDGE = 50
 
 
-def screen(recordings: Recordings, periods: NDArray[np.float64]) -> Series:
+def screen(recordings: Recordings, periods: NDArray[np.floating]) -> Series:
     """Refuse a time column or recordings laid out as rows, and turn huge spikes into gaps."""
     _refuse_transposed(recordings)
     series = recordings.series

@@ -162,7 +162,7 @@ class Reference:
         )
 
     def _excess_at_limit(self, model: TransitionModel, paths: Series) -> float:
-        """A quantised or saturated signal lies at its extremes by right, so that share is deducted."""
+        """Less the data's own share, as a quantised signal lies at its extremes by right."""
         lower, upper = (bound.numpy(force=True) for bound in (model.loop.lower, model.loop.upper))
         shares = [
             ((values <= lower) | (values >= upper)).any(axis=1).mean()

@@ -31,8 +31,8 @@ class DrivenSeries:
         restarts[series.segments[:, 0]] = True
         self.restarts = torch.from_numpy(restarts).to(like.device)
         block = max(_LEAST_BLOCK, _STATE_VALUES.get(like.device.type, 0) // reservoir.n_units)
-        edges = [np.arange(0, n_rows, block), [n_rows], [0] if cuts is None else cuts]
-        self._edges = np.unique(np.concatenate(edges)).tolist()
+        edges = np.r_[0:n_rows:block, n_rows, 0 if cuts is None else cuts]
+        self._edges = np.unique(edges).tolist()
         self._keeps = n_rows <= 2 * block
         self._kept: list[tuple[slice, Tensor]] = []
 

@@ -98,7 +98,7 @@ class Regression:
 
         Memory is kept only if it wins by a standard error across the folds.
         """
-        ridges = _RIDGES if is_auto(settings.ridge) else [settings.ridge]
+        ridges = _RIDGES.tolist() if is_auto(settings.ridge) else [settings.ridge]
         weights = (0.0, *_MEMORY_WEIGHTS) if is_auto(settings.memory) else (settings.memory,)
         if len(ridges) * len(weights) == 1 or len(self.fold_moments) == 1:
             return settings.filled(ridge=1.0, memory=0.0)

@@ -27,7 +27,7 @@ def draw_reservoir(
 ) -> Reservoir:
     """A given leak rate applies to every unit. Otherwise the units are of mixed kinds."""
     mixed, n_columns = is_auto(settings.leak_rate), series.n_columns
-    # A unit that cannot settle within a stretch would be learned in states that no long path visits.
+    # A unit that cannot settle within a stretch is learned in states that no long path visits.
     least_leak = min(0.5, _SETTLING_TIMES / series.typical_length)
     n_memoryless = max(1, round(_MEMORYLESS_SHARE * settings.n_units)) if mixed else 0
     reservoir = Reservoir(

@@ -141,5 +141,5 @@ def test_reweighted_noise_draws_in_proportion(device):
 
 def test_an_oversize_rollout_is_refused():
     loop = random_loop()
-    with pytest.raises(MemoryError, match="GiB.*fewer paths"):
+    with pytest.raises(MemoryError, match=r"GiB.*fewer paths"):
         loop(*starts(loop, 1000), 10**11)

@@ -192,15 +192,15 @@ def test_an_invalid_setting_is_named(well, name, value):
 def test_bad_requests_are_named(model, well):
     with pytest.raises(NotFittedError):
         NoiseTransitionRC().sample(5)
-    with pytest.raises(ValueError, match="2 features.*expecting 1"):
+    with pytest.raises(ValueError, match=r"2 features.*expecting 1"):
         model.predict(np.ones((5, 2)))
     with pytest.raises(ValueError, match="n_steps"):
         model.sample(0)
     with pytest.raises(ValueError, match="one at a time"):
         model.forecast([well, well], 5)
-    with pytest.raises(MemoryError, match="GiB.*fewer paths"):
+    with pytest.raises(MemoryError, match=r"GiB.*fewer paths"):
         model.sample(10**9, 10**4)
-    with pytest.raises(MemoryError, match="GiB.*fewer units"):
+    with pytest.raises(MemoryError, match=r"GiB.*fewer units"):
         NoiseTransitionRC(10**6).fit(well)
 
 
