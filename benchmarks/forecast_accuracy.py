@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks._report import print_header, print_row
-from rctorch import systems
+from rctorch import datasets, systems
 from rctorch.estimators import NoiseTransitionRC
+from rctorch.forcing import PublishedMethod
 from rctorch.transitions import FitWarning
 
 N_PATHS, ORIGINS_PER_PATH, N_MEMBERS = 4, 10, 50
@@ -120,20 +121,48 @@ def report_random_forcing(seed):
         print_row(name, ", ".join(f"{fit(path, seed).forecast_horizon_ / DT:g}" for path in paths))
 
 
+def report_the_papers_transition(seed):
+    """The paper's Figure 3: its own path, from step 2,200, with ten seeds of each method."""
+    path = datasets.fetch_lorenz63_forced().data
+    past, seeds = path[:2200], range(seed, seed + 10)
+    true = first_crossing(path[2200:], past[-1])
+    forecasts = {
+        'noise="reservoir", the past only': lambda s: fit(past, s).forecast(past, 300, N_MEMBERS),
+        "published, the past only": lambda s: published(past, past, s),
+        "published, slow model on 8,000 steps": lambda s: published(path[:N_TRAINING], past, s),
+    }
+    print_header("The paper's transition", "Caught", "Time error", "Largest", "Members crossing, %")
+    for name, forecast in forecasts.items():
+        times = np.array([first_crossing(forecast(s)[..., 0], past[-1]) for s in seeds])
+        errors = DT * np.abs(np.median(times, axis=1) - true)
+        caught = errors[np.isfinite(errors)]
+        summary = (float(np.median(caught)), float(caught.max())) if len(caught) else ("-", "-")
+        crossing = 100 * float(np.isfinite(times).mean())
+        print_row(name, f"{len(caught)}/{len(errors)}", *summary, crossing)
+
+
+def published(training, past, seed):
+    """Ten members are enough, because they differ only in their input weights."""
+    return PublishedMethod(training, "Lorenz-63", seed).forecast(past, 300, 10, seed)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {[*CASES, 'random']}")
+    others = {"random": report_random_forcing, "paper": report_the_papers_transition}
+    parser.add_argument("cases", nargs="*", help=f"any of {[*CASES, *others]}")
     parser.add_argument("--seed", type=int, default=2024)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FitWarning)
-    chosen = arguments.cases or [*CASES, "random"]
-    scores = ("Caught", "False alarms", "Time error")
-    print_header("Forcing", "Lead", "Horizon", *scores, *(f"{s}, default noise" for s in scores))
-    for name in chosen:
-        if name != "random":
-            report_case(name, arguments.seed)
-    if "random" in chosen:
-        report_random_forcing(arguments.seed)
+    chosen = arguments.cases or [*CASES, *others]
+    if forced := [name for name in chosen if name not in others]:
+        scores = ("Caught", "False alarms", "Time error")
+        plain = (f"{score}, default noise" for score in scores)
+        print_header("Forcing", "Lead", "Horizon", *scores, *plain)
+    for name in forced:
+        report_case(name, arguments.seed)
+    for name, report in others.items():
+        if name in chosen:
+            report(arguments.seed)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ class Member(NamedTuple):
 
 
 class BackTest:
-    """The signal that one drift and one stride leave of ``values``, and origins to forecast from."""
+    """The signal that one drift and stride leave of ``values``, and origins to forecast from."""
 
     def __init__(self, values: Tensor, drift: Drift, rows: Rows, n_steps: int) -> None:
         self.drift, self.rows = drift, rows

@@ -41,7 +41,7 @@ class ForcedModel(nn.Module):
 
     @property
     def horizon(self) -> int:
-        """Steps for which back-tested forecasts had under half the error of ignoring the forcing."""
+        """Steps for which back-tested forecasts had under half the error of any plain guess."""
         return self.settings.horizon
 
     @property

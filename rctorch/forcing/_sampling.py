@@ -101,7 +101,7 @@ def n_rows_for(n_steps: int, stride: int) -> int:
 
 
 def to_forcing(signal: Tensor, n_steps: int, stride: int) -> Tensor:
-    """Undo ``to_signal``: from the last three known rows and the new ones, to ``(B, n_steps, d)``."""
+    """Undo ``to_signal``: from three known rows and the new ones, to ``(B, n_steps, d)``."""
     means = signal[:, 1:] - _KEPT * signal[:, :-1]
     # Both the triangular mean and the interpolation flatten peaks, by a known curvature.
     means = means[:, 1:-1] - (1 - stride**-2) / 6 * means.diff(n=2, dim=1)

@@ -1,0 +1,136 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+
+from benchmarks.forecast_accuracy import first_crossing
+from rctorch import datasets, systems
+from rctorch.estimators import NoiseTransitionRC
+
+pytestmark = pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
+ORIGINS = range(3000, 13_000, 500)
+
+
+def fitted(X, **settings):
+    return NoiseTransitionRC(noise="reservoir", random_state=0, **settings).fit(X)
+
+
+def announced(model, history, window):
+    return np.median(first_crossing(model.forecast(history, window, 20)[..., 0], history[-1]))
+
+
+def test_unseen_transitions_are_announced_at_the_right_step(model, path):
+    crossings = np.flatnonzero(path[1:] * path[:-1] < 0) + 1
+    clear = crossings[1:][(np.diff(crossings) > 120) & (crossings[1:] > 3200)]
+    errors = [abs(announced(model, path[: step - 119], 200) - 120) for step in clear]
+    assert len(errors) >= 5
+    assert np.mean(np.array(errors) <= 5) >= 0.75
+
+
+def test_quiet_origins_raise_no_alarm(model, path):
+    quiet = [t for t in ORIGINS if first_crossing(path[t : t + 200], path[t - 1]) == np.inf]
+    assert len(quiet) >= 10
+    assert sum(np.isfinite(announced(model, path[:t], 200)) for t in quiet) <= 1
+
+
+def test_the_horizon_is_where_unseen_forecasts_lose_their_skill(model, path):
+    horizon = round(model.forecast_horizon_ / model.dt)
+    assert horizon > 100
+    ensembles = np.array([model.forecast(path[:t], 3 * horizon, 40)[..., 0] for t in ORIGINS[:18]])
+    truth = np.array([path[t : t + 3 * horizon] for t in ORIGINS[:18]])
+    error = np.sqrt(np.mean((ensembles.mean(1) - truth) ** 2, axis=0))
+    spread = np.sqrt(ensembles.var(1).mean(0))
+    assert error[0] < 1e-3 and error[horizon // 2] < 0.05
+    assert error[-1] > 0.25
+    assert spread[horizon // 4] < 0.05 and 0.5 < spread[-1] / error[-1] < 2
+
+
+def test_the_drift_and_the_forcing_are_the_true_ones(model, path):
+    fresh = path[3000:]
+    force = 0.01 * (fresh - fresh**3)
+    assert np.abs(model.predict(fresh)[:, 0] - fresh - force).mean() < 0.05 * np.abs(force).mean()
+    true_forcing = np.diff(fresh) - (force[1:] + force[:-1]) / 2
+    assert np.corrcoef(model.transform(fresh)[1:, 0], true_forcing)[0, 1] > 0.999
+    np.testing.assert_allclose(model.relax([-0.2, 0.2], 1500)[:, -1, 0], [-1, 1], atol=0.02)
+
+
+def test_white_noise_gets_no_confident_forecast():
+    well = systems.double_well(4000, random_state=0)[0]
+    model = fitted(well)
+    assert model.forecast_horizon_ == 0
+    first = model.forecast(well, 1, 2000)
+    assert first.std() == pytest.approx(np.sqrt(2 * 0.3 * 5 * 0.01), rel=0.15)
+
+
+def test_random_coloured_noise_gets_a_short_horizon_and_an_honest_spread():
+    path = systems.ornstein_uhlenbeck_well(40_000, random_state=0)[0, :, 0]
+    model = fitted(path[:4000])
+    assert model.forecast_horizon_ < 20  # the forcing's correlation time
+    origins = range(4000, 39_900, 150)
+    ensembles = [model.forecast(path[t - 999 : t], 30, 100, random_state=t) for t in origins]
+    low, high = np.quantile(ensembles, [0.05, 0.95], axis=1)
+    truth = np.array([path[t : t + 30, None] for t in origins])
+    covered = ((low < truth) & (truth < high)).mean(0)
+    assert covered.min() > 0.75 and covered.max() < 0.99
+
+
+def test_two_columns_and_a_gap_in_other_units():
+    times = np.arange(1500)[:, None]
+    waves = np.sin(times / [9.0, 14.0]) + 0.5 * np.sin(times / [4.1, 5.3])
+    X = [1e-12, 1e3] * waves + [3e-10, 0]
+    training = X[:1400].copy()
+    training[700:703] = np.nan
+    mean = fitted(training).forecast(training, 100, 8).mean(0)
+    assert np.abs((mean - X[1400:]) / [1e-12, 1e3]).max() < 0.05
+
+
+def test_forecasts_are_seeded_and_leave_no_state(model, path):
+    first = model.forecast(path[:4000], 400, 6)
+    other = model.forecast(path[:4000], 400, 6, random_state=1)
+    assert not np.array_equal(first, other)
+    np.testing.assert_array_equal(model.forecast(path[:4000], 400, 6), first)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(model)).forecast(path[:4000], 400, 6), first
+    )
+
+
+def test_a_fit_does_not_depend_on_the_number_of_threads(model, path):
+    before = torch.get_num_threads()
+    torch.set_num_threads(before + 1)
+    try:
+        again = clone(model).fit(path[:3000])
+        assert torch.get_num_threads() == before + 1
+    finally:
+        torch.set_num_threads(before)
+    np.testing.assert_array_equal(again.forecast(path, 500, 4), model.forecast(path, 500, 4))
+
+
+def test_a_saved_model_forecasts_the_same_in_a_new_process(model, path, tmp_path):
+    model.save(tmp_path / "model.rct")
+    np.save(tmp_path / "path.npy", path)
+    program = """if True:
+        import sys, numpy
+        from rctorch.estimators import load
+        model, path = load(sys.argv[1] + "/model.rct"), numpy.load(sys.argv[1] + "/path.npy")
+        numpy.save(sys.argv[1] + "/forecast.npy", model.forecast(path, 900, 5))
+    """
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "forecast.npy"), model.forecast(path, 900, 5))
+
+
+def test_too_little_data_is_named(model, path):
+    with pytest.raises(ValueError, match=r"at least 300 steps.*got 200"):
+        fitted(path[:200])
+    with pytest.raises(ValueError, match=r"got 20 steps\. Pass more of the past"):
+        model.forecast(path[:20], 5)
+
+
+@pytest.mark.real_data
+def test_the_papers_own_transition_is_caught():
+    path = datasets.fetch_lorenz63_forced().data
+    true = first_crossing(path[2200:], path[2199])
+    assert abs(announced(fitted(path[:2200]), path[:2200], 300) - true) <= 5
