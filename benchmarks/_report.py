@@ -1,6 +1,8 @@
 """Timing and table printing shared by the benchmarks."""
 
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 
 def best_time(call, repeats=3):
@@ -29,3 +31,15 @@ def print_row(*cells):
         for cell in cells
     ]
     print("| " + " | ".join(map(str, texts)) + " |", flush=True)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_gib():
+    """The most memory that this process has held. Linux reports it in KiB."""
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -1,5 +1,6 @@
 """The fused schedule: serial numba kernels over the tensors' own memory, on a thread pool."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +23,10 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
+
+if hasattr(os, "register_at_fork"):
+    # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def formula(function: Function) -> Function:

@@ -62,7 +62,8 @@ def _histograms(
     entries: list[Any], samples: list[np.ndarray], edges: np.ndarray, unit: float, ax: Axes | None
 ) -> Axes:
     """The first is filled and the rest are outlines."""
-    ax, handles = get_axes(ax), []
+    ax = get_axes(ax)
+    handles: list[Any] = []
     for (_, _, color), values in zip(entries, samples, strict=True):
         heights = np.histogram(values, edges)[0] / (max(1, len(values)) * unit)
         style: Any = {"linewidth": 1.8} if handles else {"fill": True, "alpha": 0.35}

@@ -1,0 +1,89 @@
+"""One small model of each kind, and what each says of fixed inputs.
+
+``python -m tests.storage.models`` writes the files of a new format version. Those of a released
+version are never written again.
+"""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rctorch import systems
+from rctorch.estimators import (
+    BFactorRegressor,
+    NoiseTransitionRC,
+    TEPCTransformer,
+    TrajectoryClassifier,
+)
+from rctorch.estimators._storage import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent
+
+# Closed forms, so that the inputs outlive any change to a simulator or a random generator.
+TABLE = np.sin(np.arange(240.0).reshape(60, 4) ** 1.5)
+TRACE = np.sin(np.arange(300.0) / 9)
+HELIX = np.c_[
+    2.3 * np.cos(1.75 * np.arange(30)), 2.3 * np.sin(1.75 * np.arange(30)), 1.5 * np.r_[:30]
+]
+
+
+def named(values):
+    return pd.DataFrame({"länge": values})
+
+
+def transitions():
+    x = systems.measured_well(4000, random_state=0)[0, :, 0]
+    return NoiseTransitionRC(24, dt=0.05, random_state=0).fit(named(x))
+
+
+def forced():
+    x = systems.lorenz63_well(3000, random_state=0)
+    return NoiseTransitionRC(24, noise="reservoir", random_state=0).fit(x)
+
+
+BUILDERS = {
+    "transitions": transitions,
+    "forced": forced,
+    "samples": lambda: TEPCTransformer(scales=(3, 6), n_replicas=2).fit(TABLE[:40]),
+    "spatial": lambda: TEPCTransformer(geometry="spatial").fit(HELIX),
+    "classifier": lambda: TrajectoryClassifier(n_units=4, max_epochs=3).fit(
+        TABLE[:40], np.where(TABLE[:40, 0] > 0, "up", "down")
+    ),
+    "bfactor": lambda: BFactorRegressor(n_units=4).fit([HELIX], [20 + 5 * TABLE[:30, 0]]),
+}
+
+
+def outputs(name, model):
+    """Results that depend on every part of the model, by name."""
+    match name:
+        case "transitions":
+            return {
+                "sample": model.sample(10, 3),
+                "predict": model.predict(named(TRACE)),
+                "states": model.stable_states_,
+                "counted": model.data_kinetics_.rates,
+                "check": model.check_.mismatch,
+            }
+        case "forced":
+            return {
+                "forecast": model.forecast(TRACE, 3, 2),
+                "predict": model.predict(TRACE),
+                "horizon": model.forecast_horizon_,
+            }
+        case "classifier":
+            return {"probabilities": model.predict_proba(TABLE), "up": model.predict(TABLE) == "up"}
+        case "bfactor":
+            return {"profile": model.predict([HELIX[:20]])[0]}
+    return {"features": model.transform(HELIX if name == "spatial" else TABLE)}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    folder = FOLDER / f"format{FORMAT_VERSION}"
+    folder.mkdir()
+    for name, build in BUILDERS.items():
+        model = build()
+        model.save(folder / f"{name}.npz")
+        np.savez(folder / f"{name}.expected.npz", **outputs(name, model))
