@@ -3,8 +3,9 @@
     python -m benchmarks.forecast_accuracy [--seed N] [case ...]
 
 Each model is fitted on the start of a fresh path, and forecasts from origins in the rest. A
-transition is the first change of sign. It is announced if most of the ensemble changes sign within
-the window, at the median of the members' times. Quiet origins have no change within the window.
+transition is the first change of sign. It is announced if more than a given share of the ensemble
+changes sign within the window, at the median of those members' times. Quiet origins have no change
+within the window.
 """
 
 import argparse
@@ -21,13 +22,21 @@ from rctorch.transitions import FitWarning
 
 N_PATHS, ORIGINS_PER_PATH, N_MEMBERS = 4, 10, 50
 N_TRAINING, N_LATER = 8000, 22_000
-DT = 0.01
-LONG = (100, 280, 300)  # the shortest and longest lead, and the window, in steps
+DT, SEED = 0.01, 2027
+
+
+class Lead(NamedTuple):
+    """The steps from an origin to its transition, and the forecast's length."""
+
+    shortest: int = 100
+    longest: int = 280
+    window: int = 300
+    share: float = 0.5  # of the members, above which a transition is announced
 
 
 class Case(NamedTuple):
     system: systems.System
-    leads: tuple = (LONG,)
+    leads: tuple = (Lead(),)
     observation_noise: float = 0.0
 
 
@@ -44,12 +53,12 @@ sine_well = systems.ForcedSystem(
     **vars(systems.lorenz63_well)
     | {"equation": _sine_well, "parameters": {"psi": 0.08, "epsilon": 0.5}}
 )
-SHORT = ((10, 25, 30), (25, 50, 60), (50, 100, 120))
+SHORT = (Lead(10, 25, 30), Lead(10, 25, 30, 0.1), Lead())
 CASES = {
     "Lorenz-63": Case(systems.lorenz63_well),
     "Lorenz-63, sine drift": Case(sine_well),
     "Lorenz-63, noise 1e-5": Case(systems.lorenz63_well, observation_noise=1e-5),
-    "Lorenz-63, noise 1e-3": Case(systems.lorenz63_well, (SHORT[2], (100, 180, 200), LONG), 1e-3),
+    "Lorenz-63, noise 1e-3": Case(systems.lorenz63_well, (Lead(50, 150, 170), Lead()), 1e-3),
     "mixed-frequency": Case(systems.mixed_frequency_well),
     "Lorenz-96": Case(systems.lorenz96_well, SHORT),
     "Lorenz-96, slow site": Case(systems.slow_lorenz96_well, SHORT),
@@ -64,7 +73,7 @@ def first_crossing(paths, start):
 
 def choose_origins(path, lead, rng):
     """Origins before a transition, each before another if there are enough, and quiet ones."""
-    shortest, longest, window = lead
+    shortest, longest, window, _ = lead
     steps = np.arange(N_TRAINING, len(path) - window)
     crossings = np.append(np.flatnonzero(path[1:] * path[:-1] < 0) + 1, 2 * len(path))
     following = crossings[np.searchsorted(crossings, steps, side="right")]
@@ -75,9 +84,16 @@ def choose_origins(path, lead, rng):
     return before, rng.choice(steps[ahead > window], ORIGINS_PER_PATH, replace=False)
 
 
-def announced(model, observed, origin, window):
-    paths = model.forecast(observed[: origin + 1], window, N_MEMBERS, random_state=int(origin))
-    return np.median(first_crossing(paths[..., 0], observed[origin]))
+def announced(paths, start, share=0.5):
+    """The steps until the transition that an ensemble ``(n, T, 1)`` announces; else infinity."""
+    times = first_crossing(paths[..., 0], start)
+    crossing = np.isfinite(times)
+    return np.median(times[crossing]) if crossing.mean() > share else np.inf
+
+
+def announced_at(origin, model, observed, lead):
+    paths = model.forecast(observed[: origin + 1], lead.window, N_MEMBERS, random_state=int(origin))
+    return announced(paths, observed[origin], lead.share)
 
 
 def judge(models, paths, observed, lead, seed):
@@ -87,8 +103,8 @@ def judge(models, paths, observed, lead, seed):
         before, quiet = choose_origins(path, lead, np.random.default_rng([seed, index]))
         for origin in before:
             true = first_crossing(path[origin + 1 :], path[origin])
-            errors.append(DT * abs(announced(model, seen, origin, lead[2]) - true))
-        alarms += sum(np.isfinite(announced(model, seen, origin, lead[2])) for origin in quiet)
+            errors.append(DT * abs(announced_at(origin, model, seen, lead) - true))
+        alarms += sum(np.isfinite(announced_at(origin, model, seen, lead)) for origin in quiet)
     caught = [error for error in errors if np.isfinite(error)]
     n = len(errors)
     return f"{len(caught)}/{n}", f"{alarms}/{n}", float(np.median(caught)) if caught else "-"
@@ -98,11 +114,16 @@ def fit(series, seed, noise="reservoir"):
     return NoiseTransitionRC(noise=noise, dt=DT, random_state=seed).fit(series[:N_TRAINING])
 
 
-def report_case(name, seed):
-    case = CASES[name]
+def simulate(case, seed):
+    """The true paths, and the same as they are observed."""
     paths = case.system(N_TRAINING + N_LATER, N_PATHS, random_state=seed)[..., 0]
     rng = np.random.default_rng(seed)
-    observed = paths + case.observation_noise * rng.standard_normal(paths.shape)
+    return paths, paths + case.observation_noise * rng.standard_normal(paths.shape)
+
+
+def report_case(name, seed):
+    case = CASES[name]
+    paths, observed = simulate(case, seed)
     models, plain = (
         [fit(series, seed + index, noise) for index, series in enumerate(observed)]
         for noise in ("reservoir", "conditional")
@@ -110,8 +131,8 @@ def report_case(name, seed):
     horizon = float(np.median([model.forecast_horizon_ for model in models]))
     for lead in case.leads:
         ours, theirs = (judge(each, paths, observed, lead, seed) for each in (models, plain))
-        leads = f"{lead[0] * DT:g} to {lead[1] * DT:g}"
-        print_row(name, leads, horizon, *ours, *theirs)
+        leads = f"{lead.shortest * DT:g} to {lead.longest * DT:g}"
+        print_row(name, horizon, leads, lead.share, *ours, *theirs)
 
 
 def report_random_forcing(seed):
@@ -133,11 +154,11 @@ def report_the_papers_transition(seed):
     }
     print_header("The paper's transition", "Caught", "Time error", "Largest", "Members crossing, %")
     for name, forecast in forecasts.items():
-        times = np.array([first_crossing(forecast(s)[..., 0], past[-1]) for s in seeds])
-        errors = DT * np.abs(np.median(times, axis=1) - true)
+        ensembles = np.array([forecast(s) for s in seeds])
+        errors = DT * np.abs([announced(paths, past[-1]) - true for paths in ensembles])
         caught = errors[np.isfinite(errors)]
         summary = (float(np.median(caught)), float(caught.max())) if len(caught) else ("-", "-")
-        crossing = 100 * float(np.isfinite(times).mean())
+        crossing = 100 * float(np.isfinite(first_crossing(ensembles[..., 0], past[-1])).mean())
         print_row(name, f"{len(caught)}/{len(errors)}", *summary, crossing)
 
 
@@ -150,14 +171,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     others = {"random": report_random_forcing, "paper": report_the_papers_transition}
     parser.add_argument("cases", nargs="*", help=f"any of {[*CASES, *others]}")
-    parser.add_argument("--seed", type=int, default=2024)
+    parser.add_argument("--seed", type=int, default=SEED)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FitWarning)
     chosen = arguments.cases or [*CASES, *others]
     if forced := [name for name in chosen if name not in others]:
         scores = ("Caught", "False alarms", "Time error")
         plain = (f"{score}, default noise" for score in scores)
-        print_header("Forcing", "Lead", "Horizon", *scores, *plain)
+        print_header("Forcing", "Horizon", "Lead", "Share", *scores, *plain)
     for name in forced:
         report_case(name, arguments.seed)
     for name, report in others.items():

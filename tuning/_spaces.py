@@ -48,8 +48,8 @@ def _transition_space(model: NoiseTransitionRC) -> dict[str, Any]:
 
 def _tepc_space(model: TEPCTransformer) -> dict[str, Any]:
     oscillator = get_oscillator(model.oscillator)
-    coupling = oscillator.coupling if model.coupling == "auto" else model.coupling
-    n_steps = oscillator.n_steps if model.n_steps == "auto" else model.n_steps
+    coupling = oscillator.coupling if isinstance(model.coupling, str) else model.coupling
+    n_steps = oscillator.n_steps if isinstance(model.n_steps, str) else model.n_steps
     space = {
         "coupling": _choices(model.coupling, *(coupling * times for times in (0.25, 0.5, 2, 4))),
         "n_steps": _choices(model.n_steps, max(1, n_steps // 2), 3 * n_steps // 2),
@@ -91,7 +91,9 @@ def _range(start: Any, low: float, high: float) -> FloatDistribution | None:
 
 
 def _around(start: Any, factor: float) -> FloatDistribution | None:
-    return _range(start, start / factor, start * factor) if isinstance(start, Real) else None
+    if not isinstance(start, Real):
+        return None
+    return _range(start, float(start) / factor, float(start) * factor)
 
 
 def _choices(start: Any, *others: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """A drift, and second reservoirs that forecast the forcing."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -73,7 +73,7 @@ class ForcedModel(nn.Module):
         generator = np.random.default_rng(seed)
         forcing, detail = self._replay(n_steps, n_replicates, generator).unbind(2)
         n_predicted = min(n_steps, 2 * horizon + 20 * stride)
-        for index, loop in enumerate(self.loops[:n_replicates]):
+        for index, loop in enumerate(cast(list[ClosedLoop], list(self.loops))[:n_replicates]):
             members = (slice(index, None, len(self.loops)), slice(n_predicted))
             tails = signal[-3:].expand(len(forcing[members]), -1, -1)
             states = drive(loop.reservoir, signal)[-2].expand(len(tails), -1)
