@@ -1,4 +1,4 @@
-"""Time and peak memory as recordings and requests grow: ``python -m benchmarks.growth_transitions``.
+"""Time and peak memory as the work grows: ``python -m benchmarks.growth_transitions``.
 
 Each case runs in a new process, after a small call that compiles what it needs.
 """

@@ -68,7 +68,10 @@ def main():
     for name in SYSTEMS:
         stated, happened = np.array(list(forecasts(name, seeds[:10]))).T
         bins = [np.digitize(stated, edges) == i for i in range(len(names))]
-        cells = [f"{stated[b].mean():.2f} / {happened[b].mean():.2f} ({b.sum()})" for b in bins]
+        cells = [
+            f"{stated[b].mean():.2f} / {happened[b].mean():.2f} ({b.sum()})" if b.any() else "none"
+            for b in bins
+        ]
         print_row(name, *cells, np.mean((stated - happened) ** 2), happened.var())
 
 

@@ -83,7 +83,7 @@ class TransitionModel(nn.Module):
         state = value.new_zeros((reservoir.n_units, len(value)))
         for _ in range(_SETTLING_STEPS if reservoir.sources.numel() else 1):
             before, state = state, reservoir.step(value.T, state, value.new_ones(()))
-            if torch.equal(before, state):
+            if (before - state).abs().max() <= 4 * torch.finfo(state.dtype).eps:
                 break
         return value, state.T
 

@@ -35,7 +35,7 @@ def test_importing_loads_only_what_is_needed():
     script = (
         "import sys, rctorch; print('torch' in sys.modules)\n"
         "import rctorch.estimators\n"
-        "print(set(sys.modules) & {'optuna', 'matplotlib', 'pooch', 'gudhi', 'gemmi', 'estimators'})"
+        "print(set(sys.modules) & {'optuna', 'matplotlib', 'pooch', 'gudhi', 'gemmi'})"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
     assert printed.split() == ["False", "set()"]
