@@ -206,7 +206,8 @@ class Kinetics:
 
     def __repr__(self) -> str:
         def bracket(value: float, bounds: Any) -> str:
-            return f"{value:.4g} ({bounds[0]:.3g} to {bounds[1]:.3g})"
+            texts = (f"{x:,.0f}" if 999 < x < 1e9 else f"{x:.3g}" for x in (value, *bounds))
+            return "{} ({} to {})".format(*texts)
 
         states, rates, intervals = range(len(self.states)), self.rates, self.rates_interval
         rows = [["state", "position", "occupancy", "mean dwell", *(f"rate to {j}" for j in states)]]

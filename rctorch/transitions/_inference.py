@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from rctorch.kinetics import Cores, Dwells, Kinetics
 from rctorch.series import Series

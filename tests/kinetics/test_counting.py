@@ -109,7 +109,7 @@ def test_the_table_holds_the_results():
     frame = k.to_frame()
     np.testing.assert_array_equal(frame["mean_dwell"], k.mean_dwell)
     assert frame["rate_to_1_low"][0] < frame["rate_to_1"][0] == k.rates[0, 1]
-    assert f"{k.rate:.4g}" in str(k) and "50 transitions" in str(k)
+    assert f"{k.rate:.3g}" in str(k) and "50 transitions" in str(k)
 
 
 def test_the_spectrum_equals_scipys():
