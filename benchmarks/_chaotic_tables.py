@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
-from sklearn.preprocessing import scale
 
 from rctorch import datasets
 from rctorch.embedding import log_spectra
@@ -44,10 +43,6 @@ def _cells(name):
     return X[sizes[types] >= 15], types[sizes[types] >= 15]
 
 
-def _standardized(bunch):
-    return scale(bunch.data), bunch.target
-
-
 TABLES = {
     "Digits": lambda: _table(load_digits()),
     "COIL-20": lambda: _table(datasets.fetch_coil20()),
@@ -57,8 +52,8 @@ TABLES = {
     "PBMC": lambda: _cells("pbmc68k"),
     "Buettner": lambda: _cells("buettner"),
 }
-# No default was chosen on these.
-UNTUNED_TABLES = {
-    "Wine": lambda: _standardized(load_wine()),
-    "Breast cancer": lambda: _standardized(load_breast_cancer()),
+# Columns in different units, left as they come.
+MIXED_TABLES = {
+    "Wine": lambda: _table(load_wine()),
+    "Breast cancer": lambda: _table(load_breast_cancer()),
 }

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
-from benchmarks._chaotic_tables import TABLES, UNTUNED_TABLES
+from benchmarks._chaotic_tables import MIXED_TABLES, TABLES
 from benchmarks._report import print_header, print_row
 from rctorch import datasets
 from rctorch.embedding import log_spectra
@@ -67,10 +67,12 @@ def few_labels(train, known, test, truth, n_draws=20):
 
 def evaluate(transformer, X, y):
     scores = defaultdict(list)
-    for training, testing in FOLDS.split(X, y):
+    for fold, (training, testing) in enumerate(FOLDS.split(X, y)):
         fitted = clone(transformer)
         train, test = fitted.fit_transform(X[training]), fitted.transform(X[testing])
         for name, classifier in CLASSIFIERS.items():
+            if name == "Gradient boosting" and fold >= 5:  # it is the slowest by far
+                continue
             guessed = clone(classifier).fit(train, y[training]).predict(test)
             scores[name].append(balanced_accuracy_score(y[testing], guessed))
         scores[FEW_LABELS].append(few_labels(train, y[training], test, y[testing]))
@@ -79,7 +81,7 @@ def evaluate(transformer, X, y):
 
 def tables():
     results = {}
-    for name, load in (TABLES | UNTUNED_TABLES).items():
+    for name, load in (TABLES | MIXED_TABLES).items():
         print(name, file=sys.stderr)
         X, y = load()
         results[name] = {key: evaluate(t, X, y) for key, t in transformers(X.shape[1]).items()}

@@ -11,12 +11,13 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rctorch._checks import check_choice, check_device
+from rctorch._checks import check_choice, check_device, check_number
 from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings
 from rctorch.estimators._conversion import draw_seed, like_input, to_host
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.oscillators import as_graph
+from rctorch.proteins import CAlphas
 
 
 class TEPCTransformer(TransformerMixin, SavedEstimator):
@@ -42,6 +43,9 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         With more columns than this, distances are Euclidean between half-whitened principal
         components scaled to unit length, and the metric only says how rows are normalised
         first. None takes the metric's distances between the rows as they are.
+    balance_columns : bool
+        If a few columns are so large that they would decide every distance, as when units differ,
+        scale them down to the median deviation. Only for Euclidean samples with ``n_components``.
     filtration : {"auto", "neighbors", "radius", "equal_width", None}
         The family of graphs. "auto" is "neighbors" for samples and "radius" for a structure.
         "equal_width" is the paper's (Eq. 10, 11) and None is one graph; both hold all pairs.
@@ -62,7 +66,7 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     constants, coupling, coupling_matrix, method, dt, substeps
         As in ``rctorch.OscillatorNetwork``.
     start : {"data", "perturbative", "random"}
-        "data" moves each start by the row's coordinates or, in a structure, by its degrees.
+        "data" moves x by one of the row's coordinates or, in a structure, all by its degrees.
         "perturbative" runs the network once per row, with that row at one and the rest at zero.
         "random" draws each start from the seed and a hash of the row.
     n_replicas : int or "auto"
@@ -100,6 +104,7 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         geometry: str = "samples",
         metric: str = "euclidean",
         n_components: int | None = 30,
+        balance_columns: bool = True,
         filtration: str | None = "auto",
         scales: Any = "auto",
         kernel: str = "auto",
@@ -128,6 +133,7 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         self.geometry = geometry
         self.metric = metric
         self.n_components = n_components
+        self.balance_columns = balance_columns
         self.filtration = filtration
         self.scales = scales
         self.kernel = kernel
@@ -215,6 +221,8 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     def _validate(self, X: Any, settings: Settings, reset: bool) -> Any:
         if isinstance(X, torch.Tensor) and X.layout != torch.strided:
             X = as_graph(X).to_scipy()
+        X = X.xyz if isinstance(X, CAlphas) else X
+        _check_table(X)
         precomputed = settings.metric == "precomputed"
         if precomputed and scipy.sparse.issparse(X):
             raise ValueError(
@@ -228,6 +236,8 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
             dtype=[np.float64, np.float32],
             ensure_non_negative=precomputed,
         )
+        if reset and (largest := max(rows.max(), -rows.min())):
+            check_number("The largest magnitude in X", float(largest), 1e-100, 1e100)
         if precomputed and reset:
             square = rows.shape[0] == rows.shape[1]
             if not square or rows.diagonal().max() > 1e-3 * rows.max():
@@ -274,6 +284,16 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _check_table(X: Any) -> None:
+    """What scikit-learn's validation would pass over, or report without naming the column."""
+    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        raise ValueError("X has masked entries. Fill them first, for instance with SimpleImputer.")
+    if hasattr(X, "select_dtypes"):
+        dates = X.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns.tolist()
+        if dates:
+            raise ValueError(f"The columns {dates} hold times. Drop them, or make them numbers.")
 
 
 def _convert(result: torch.Tensor, rows: Any, X: Any) -> Any:

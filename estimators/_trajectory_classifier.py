@@ -74,7 +74,8 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
     def fit(self, X: Any, y: Any) -> "TrajectoryClassifier":
         """Train on the sequences X and their labels y."""
         check_choice("cell", self.cell, CELLS)
-        for name in ("n_units", "batch_size", "max_epochs", "patience"):
+        check_number("n_units", self.n_units, 1, 4096, integer=True)
+        for name in ("batch_size", "max_epochs", "patience"):
             check_number(name, getattr(self, name), 1, integer=True)
         check_number("learning_rate", self.learning_rate, 0, above=True)
         check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)

@@ -35,7 +35,7 @@ class ChaoticEmbedding:
     levels: list[Level]
     n_training_rows: int
     kept_rows: np.ndarray  # the training rows that stand for their duplicates, in network order
-    # From coordinates to offsets, (scales, coordinates, offsets); or, for a structure, the mean
+    # From coordinates to offsets, (scales, coordinates, replicas); or, for a structure, the mean
     # and deviation of the looseness, (2, scales).
     start_map: Tensor
     feature_means: Tensor
@@ -62,7 +62,7 @@ class ChaoticEmbedding:
         _dynamics.check_states_fit(settings, n_rows, self.device)
         rows = self._columns(rows[self.kept_rows])
         with _bar("Fitting", n_rows * (1 + settings.n_scales), verbose) as bar:
-            space, placed = Space.fit(rows, settings.metric, settings.n_components, self.device)
+            space, placed = Space.fit(rows, settings, self.device)
             if space.has_dense_points and n_rows > _FITS_THE_CACHE:
                 placed, order = space.group_neighbors(placed)
                 rows, self.kept_rows = rows[order], self.kept_rows[order]
@@ -167,10 +167,9 @@ class ChaoticEmbedding:
     def _fit_starts(self, coordinates: Tensor, graphs: list[Graph]) -> Tensor:
         if self.settings.starts_from_degrees:
             return _mean_and_deviation(self._looseness(graphs))
-        generator = np.random.default_rng(self.seed)
-        shape = (coordinates.shape[1], self.settings.n_replicas * len(self.oscillator.start))
-        mixings = [_starts.random_mixing(*shape, generator) for _ in graphs]
-        return torch.from_numpy(np.array(mixings)).to(coordinates)
+        n_channels = self.settings.n_replicas * len(graphs)
+        mixing = _starts.channel_mixing(coordinates, n_channels, self.seed)
+        return mixing.unflatten(1, (-1, len(graphs))).permute(2, 0, 1).contiguous()
 
     def _starts(self, rows: Any, coordinates: Tensor, graphs: list[Graph]) -> list[Tensor]:
         """The start at each scale, ``(replicas, rows, variables)``."""
@@ -190,8 +189,9 @@ class ChaoticEmbedding:
             keys = row_keys(rows, self.settings.metric != "precomputed", np.float32)
             draws = uniform_draws(keys, self.seed, shape[0] * shape[2] * shape[3])
             parts = (2 * torch.from_numpy(draws).to(coordinates) - 1).chunk(len(graphs), dim=1)
-        else:
-            parts = tuple(_SAMPLE_OFFSET * coordinates @ mixing for mixing in self.start_map)
+        else:  # only the first variable is moved
+            offsets = _SAMPLE_OFFSET * coordinates @ self.start_map
+            parts = torch.nn.functional.pad(offsets[..., None], (0, shape[3] - 1)).unbind()
         return [_starts.offset_start(self.oscillator, part.reshape(shape[1:])) for part in parts]
 
     def _embed(self, points: Tensor, graphs: list[Graph], starts: list[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch.embedding._rows import squared_norms
+from rctorch.embedding._columns import varying_columns
 
 _EXACT_UP_TO = 128  # columns; beyond, subspace iteration
 _ITERATIONS = 5
@@ -27,17 +27,22 @@ class Projection(NamedTuple):
         return coordinates / (coordinates.square().sum(1, keepdim=True) + 1e-4).sqrt()
 
 
-def fit_projection(blocks: list[Tensor], n_components: int, center_rows: bool) -> Projection:
+def fit_projection(
+    blocks: list[Tensor],
+    center: Tensor,
+    weights: list[Tensor],
+    n_components: int,
+    center_rows: bool,
+) -> Projection:
     """Fit coordinates whose rows have a length of about 1.
 
     With more columns than ``n_components``, these are the principal components, each divided by
-    the root of its deviation: halfway to whitening. Constant columns and far outliers have no
-    say. ``center_rows`` takes each row's own mean out, for sparse rows, which cannot hold that
-    themselves.
+    the root of its deviation: halfway to whitening. Constant columns have no say, and rows have
+    the ``weights`` of ``robust_center``. ``center_rows`` takes each row's own mean out, for sparse
+    rows, which cannot hold that themselves.
     """
-    center, weights = _robust_center(blocks)
     everywhere = torch.ones_like(center, dtype=torch.bool)
-    columns = (everywhere if center_rows else _varies(blocks, center)).nonzero()[:, 0]
+    columns = (everywhere if center_rows else varying_columns(blocks, center)).nonzero()[:, 0]
     reduced = len(columns) > n_components
     iterate = reduced and len(columns) > _EXACT_UP_TO
     if iterate:
@@ -59,14 +64,6 @@ def fit_projection(blocks: list[Tensor], n_components: int, center_rows: bool) -
         axes, scores = axes @ rotation, scores @ rotation
     length = scores.norm() / torch.cat(weights).sum().sqrt()
     return Projection(center, axes / length.clamp(min=1e-300), reduced)
-
-
-def _varies(blocks: list[Tensor], center: Tensor) -> Tensor:
-    """Which columns are not constant."""
-    if blocks[0].is_sparse:
-        squares = sum(squared_norms(block.t()) for block in blocks) / sum(map(len, blocks))
-        return squares > (1 + 1e-12) * center.square()
-    return torch.stack([(block != blocks[0][0]).any(0) for block in blocks]).any(0)
 
 
 def _centered_product(block: Tensor, center: Tensor, matrix: Tensor) -> Tensor:
@@ -97,24 +94,3 @@ def _principal_axes(scores: Tensor, basis: Tensor, n_components: int) -> Tensor:
     arbitrary = torch.arange(len(basis), dtype=basis.dtype, device=basis.device).cos()
     signs = (skews + 1e-5 * arbitrary @ basis @ vectors).sign()  # the second term breaks ties
     return vectors * signs / deviations.sqrt()
-
-
-def _robust_center(blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """The mean, with rows fading out between 10 and 20 times the median distance from it."""
-    weights = [torch.ones(len(block), dtype=block.dtype, device=block.device) for block in blocks]
-    for _ in range(8):
-        sums = [(b.t() @ w[:, None])[:, 0] for b, w in zip(blocks, weights, strict=True)]
-        center = torch.stack(sums).sum(0) / torch.cat(weights).sum()
-        distances = torch.cat([_distances_from(block, center) for block in blocks])
-        updated = (2 - distances / (10 * distances.median() + 1e-300)).clamp(0, 1)
-        if updated.equal(torch.cat(weights)):
-            break
-        weights = list(updated.split([len(block) for block in blocks]))
-    return center, weights
-
-
-def _distances_from(block: Tensor, center: Tensor) -> Tensor:
-    if not block.is_sparse:
-        return (block - center).norm(dim=1)
-    cross = (block @ center[:, None])[:, 0]
-    return (squared_norms(block) - 2 * cross + center @ center).clamp(min=0).sqrt()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from rctorch._checks import check_choice, check_number
 from rctorch.embedding._statistics import STATISTICS
@@ -40,6 +41,7 @@ class Settings:
     geometry: str = "samples"
     metric: str = "euclidean"
     n_components: int | None = 30
+    balance_columns: bool = True
     filtration: str | None = "auto"
     scales: Any = "auto"
     kernel: str = "auto"
@@ -73,6 +75,12 @@ class Settings:
         return (self.geometry, self.filtration, self.kernel) == ("spatial", "radius", "auto")
 
     @property
+    def may_balance(self) -> bool:
+        """Every other choice takes the columns to be in one unit."""
+        plain = (self.geometry, self.metric) == ("samples", "euclidean")
+        return self.balance_columns and plain and self.n_components is not None
+
+    @property
     def starts_from_degrees(self) -> bool:
         return (self.geometry, self.start) == ("spatial", "data")
 
@@ -94,6 +102,7 @@ class Settings:
         check_choice("geometry", self.geometry, ["samples", "spatial"])
         check_choice("metric", self.metric, ["euclidean", "cosine", "correlation", "precomputed"])
         check_number("n_components", self.n_components, 1, integer=True, also=[None])
+        check_choice("balance_columns", self.balance_columns, [True, False])
         check_choice("edges", self.edges, ["weighted", "binary"])
         check_choice("normalize", self.normalize, [True, False])
         check_choice("center", self.center, [True, False])
@@ -103,6 +112,8 @@ class Settings:
         statistics = _as_tuple("statistics", self.statistics)
         for name in statistics:
             check_choice("Each of statistics", name, STATISTICS)
+        if len(set(statistics)) < len(statistics):
+            raise ValueError(f"statistics names one twice: {statistics}.")
         self.network(_ONE_NODE)  # checks the dynamics
         n_steps = (
             get_oscillator(self.oscillator).n_steps if self.n_steps == "auto" else self.n_steps
@@ -194,4 +205,6 @@ def _as_tuple(name: str, value: Any) -> tuple:
 
 def _frozen(numbers: Any) -> list | None:
     """A copy that later changes to the user's array cannot reach."""
+    if isinstance(numbers, torch.Tensor):
+        return numbers.tolist()
     return None if numbers is None else np.array(numbers, dtype=float).tolist()

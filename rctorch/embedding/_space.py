@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from rctorch.embedding import _search
+from rctorch.embedding._columns import balancing_factors, robust_center
 from rctorch.embedding._projection import Projection, fit_projection
 from rctorch.embedding._rows import ANGULAR_METRICS, row_blocks, sparse_tensor, squared_norms
+from rctorch.embedding._settings import Settings
 from rctorch.oscillators import Graph
 
 # Coordinates that the starts use when distances are taken between the rows as they are.
@@ -34,22 +36,31 @@ class Space:
     """
 
     metric: str
+    column_factors: Tensor | None
     projection: Projection
     reduced: bool
     points: Tensor
 
     @classmethod
-    def fit(
-        cls, rows: Any, metric: str, n_components: int | None, device: torch.device
-    ) -> tuple["Space", Placed]:
+    def fit(cls, rows: Any, settings: Settings, device: torch.device) -> tuple["Space", Placed]:
         """The space of the training ``rows``, and their own places in it."""
+        metric, n_components = settings.metric, settings.n_components
         blocks = list(row_blocks(rows, metric, device))
+        center, weights = robust_center(blocks)
+        factors = balancing_factors(blocks, center, weights) if settings.may_balance else None
+        if factors is not None:
+            blocks = _scaled(blocks, factors)
+            center, weights = robust_center(blocks)
         projection = fit_projection(
-            blocks, n_components or _START_COMPONENTS, metric == "correlation"
+            blocks, center, weights, n_components or _START_COMPONENTS, metric == "correlation"
         )
         reduced = projection.reduced and n_components is not None and metric != "precomputed"
-        space = cls(metric, projection, reduced, blocks[0])
+        space = cls(metric, factors, projection, reduced, blocks[0])
         placed = space._place(blocks, blocks[0].is_sparse and rows.shape[1] > _START_COMPONENTS)
+        if not placed.coordinates.any():
+            raise ValueError(
+                f"Under metric={metric!r}, all rows lie at one place. Choose another metric."
+            )
         empty = projection.center.new_empty((rows.shape[0], 0))
         space.points = empty if metric == "precomputed" else placed.points
         return space, placed
@@ -67,7 +78,7 @@ class Space:
     def place(self, rows: Any) -> Placed:
         """Where new ``rows`` lie."""
         blocks = list(row_blocks(rows, self.metric, self.points.device))
-        return self._place(blocks, self.points.is_sparse)
+        return self._place(_scaled(blocks, self.column_factors), self.points.is_sparse)
 
     def _place(self, blocks: list[Tensor], sparse: bool) -> Placed:
         coordinates = torch.cat([self.projection(block) for block in blocks])
@@ -142,4 +153,8 @@ class Space:
     def from_state(cls, state: dict[str, Any]) -> "Space":
         points = state["points"]
         points = sparse_tensor(*points) if isinstance(points, tuple) else points
-        return cls(state["metric"], Projection(**state["projection"]), state["reduced"], points)
+        return cls(**state | {"projection": Projection(**state["projection"]), "points": points})
+
+
+def _scaled(blocks: list[Tensor], factors: Tensor | None) -> list[Tensor]:
+    return blocks if factors is None else [block * factors for block in blocks]

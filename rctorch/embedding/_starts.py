@@ -11,14 +11,30 @@ from torch import Tensor
 from rctorch.oscillators import Oscillator, OscillatorNetwork
 
 _LARGEST_OFFSET = 3.0
+_FAINT, _EMPTY = 0.2, 0.003
 _EXPERIMENTS_AT_ONCE = 40
 
 
-def random_mixing(n_coordinates: int, n_offsets: int, generator: np.random.Generator) -> np.ndarray:
-    """Random rotations side by side, which turn rows of length 1 into offsets of size 1."""
-    n_rotations = -(-n_offsets // n_coordinates)
-    rotations = np.linalg.qr(generator.normal(size=(n_rotations, n_coordinates, n_coordinates))).Q
-    return np.hstack(list(rotations))[:, :n_offsets] * math.sqrt(n_coordinates)
+def channel_mixing(coordinates: Tensor, n_channels: int, seed: int) -> Tensor:
+    """``(n_coordinates, n_channels)``: turns rows of length 1 into one offset of size 1 a channel.
+
+    Where there are enough channels, each coordinate gets its own, which suits trees. The others
+    get random rotations of the leading coordinates. A faint coordinate is amplified and an empty
+    one is left out, so that no channel holds mere rounding.
+    """
+    unit = math.sqrt(coordinates.shape[1])
+    sizes = unit * coordinates.clamp(-1, 1).square().mean(0).sqrt()
+    used = (sizes >= _EMPTY * sizes.max()).nonzero()[:, 0]
+    n_own = len(used) if n_channels >= len(used) else 0
+    directions = np.eye(len(used), n_channels)
+    if n_spare := n_channels - n_own:
+        size = min(n_own, n_spare) or len(used)
+        draws = np.random.default_rng(seed).normal(size=(-(-n_spare // size), size, size))
+        directions[:size, n_own:] = np.hstack(list(np.linalg.qr(draws).Q))[:, :n_spare]
+    gains = unit * (_FAINT / sizes[used, None]).clamp(min=1)
+    mixing = coordinates.new_zeros((len(sizes), n_channels))
+    mixing[used] = gains * torch.from_numpy(directions).to(mixing)
+    return mixing
 
 
 def looseness(degrees: Tensor) -> Tensor:

@@ -85,6 +85,7 @@ def get_oscillator(
     return oscillator
 
 
+@torch.no_grad()
 def _check(oscillator: Oscillator) -> None:
     check_number("The oscillator's dt", oscillator.dt, 0, above=True)
     n_variables = len(oscillator.start)

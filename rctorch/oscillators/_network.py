@@ -34,10 +34,12 @@ class OscillatorNetwork(nn.Module):
     weights : matrix of shape (n_nodes, n_nodes)
         Dense or sparse, from torch, NumPy or SciPy. ``weights[i, j]`` is the pull of node j on
         node i. For nodes that respond to ``drivers`` the shape is (n_nodes, n_drivers).
+        The nonzero entries of an ``nn.Parameter`` are copied into ``self.weights`` and learned.
     oscillator : {"lorenz", "lorenz60", "rossler", "chen"}, Oscillator or callable
         F. A bare callable is ``field(x, y, z)``.
     constants : sequence of float, optional
-        In place of the oscillator's own, such as Lorenz's (10, 28, 8/3).
+        In place of the oscillator's own, such as Lorenz's (10, 28, 8/3). An ``nn.Parameter`` is
+        learned.
     coupling : float, tensor or "auto"
         ε; "auto" is the oscillator's own. Pass an ``nn.Parameter`` to learn it.
     coupling_matrix : matrix of shape (n_variables, n_variables), optional
@@ -105,7 +107,10 @@ class OscillatorNetwork(nn.Module):
         self.n_nodes, self.n_drivers = graph.n_rows, graph.n_columns
         self.register_buffer("row_starts", graph.row_starts.clone())
         self.register_buffer("columns", graph.columns.clone())
-        self.register_buffer("weights", graph.values.detach().clone())
+        if isinstance(weights, nn.Parameter):
+            self.weights = nn.Parameter(graph.values.detach().clone(), weights.requires_grad)
+        else:
+            self.register_buffer("weights", graph.values.clone())
         self._hold("constants", self.oscillator.constants, (len(self.oscillator.constants),))
         self._hold("coupling", coupling, ())
         self._hold("coupling_matrix", coupling_matrix, (self.n_variables, self.n_variables))
@@ -212,7 +217,7 @@ class OscillatorNetwork(nn.Module):
     def _check_call(self, start: Tensor, n_steps: int, drivers: Tensor | None) -> None:
         check_number("n_steps", n_steps, 1, integer=True)
         if not isinstance(start, Tensor) or not start.is_floating_point():
-            kind = getattr(start, "dtype", type(start).__name__)
+            kind = start.dtype if isinstance(start, Tensor) else type(start).__name__
             raise TypeError(f"start must be a floating-point torch tensor; got {kind}.")
         if start.shape[-2:] != (self.n_nodes, self.n_variables) or not start.numel():
             raise ValueError(

@@ -12,7 +12,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_digits, load_wine, make_blobs, make_moons
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
@@ -153,6 +153,32 @@ def test_a_constant_column_changes_nothing(columns):
     assert moved(found, TEPCTransformer().fit_transform(X)) < 1e-3
 
 
+def test_a_column_in_large_units_does_not_decide_every_distance(tmp_path):
+    X, y = load_wine(return_X_y=True)  # proline is in the hundreds, and the rest near 1
+    for balance, low, high in [(True, 0.95, 1), (False, 0, 0.85)]:
+        pipeline = make_pipeline(TEPCTransformer(balance_columns=balance), KNeighborsClassifier())
+        assert low < cross_val_score(pipeline, X, y, cv=FOLDS).mean() <= high
+    expected = TEPCTransformer().fit_transform(X)
+    X[:, -1] *= 1000
+    TEPCTransformer().fit(scipy.sparse.csr_array(X)).save(tmp_path / "model.npz")
+    assert moved(load(tmp_path / "model.npz").transform(X), expected) < 1e-3
+
+
+def test_a_floor_of_noise_and_pixels_are_not_balanced():
+    noise = np.random.default_rng(0).normal(0, 0.01, (200, 20))
+    for X in np.c_[make_moons(200, random_state=0)[0], noise], load_digits().data[:200]:
+        unbalanced = TEPCTransformer(balance_columns=False).fit_transform(X)
+        assert np.array_equal(TEPCTransformer().fit_transform(X), unbalanced)
+
+
+def test_a_column_of_times_is_named():
+    import pandas as pd
+
+    table = pd.DataFrame({"day": pd.date_range("2020", periods=9), "level": range(9)})
+    with pytest.raises(ValueError, match=r"\['day'\] hold times"):
+        TEPCTransformer().fit(table)
+
+
 @pytest.mark.parametrize("geometry", ["samples", "spatial"])
 def test_duplicate_rows_count_once(geometry):
     X, model = blobs(), TEPCTransformer(geometry=geometry)
@@ -197,6 +223,9 @@ def test_two_rows_are_enough(columns, geometry):
         ([["a", "b"], ["c", "d"]], "string"),
         (np.ones((9, 2)), "all rows are the same"),
         (np.arange(9.0), "Reshape"),
+        (np.ma.masked_greater(blobs(), 5), "masked"),
+        (1e200 * blobs(), "largest magnitude"),
+        (1e-200 * blobs(), "largest magnitude"),
     ],
 )
 def test_a_failed_refit_names_the_cause_and_keeps_the_old_fit(X, message):

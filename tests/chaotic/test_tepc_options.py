@@ -195,6 +195,7 @@ def test_features_are_statistics_of_the_trajectories():
         ({"scales": ()}, "at least one"),
         ({"start": "perturbative", "n_replicas": 4}, "perturbative.*n_replicas"),
         ({"statistics": ("mode",)}, "statistics"),
+        ({"statistics": ("mean", "mean")}, "twice"),
         ({"metric": "precomputed"}, "Negative|square"),
         ({"neighbors": 5}, "set by scales"),
         ({"neighbors": KNeighborsTransformer(), "geometry": "spatial"}, "neighbors has no use"),
@@ -205,6 +206,18 @@ def test_features_are_statistics_of_the_trajectories():
 def test_refusals_name_the_options(options, message):
     with pytest.raises(ValueError, match=message):
         TEPCTransformer(**options).fit(POINTS)
+
+
+def test_a_metric_that_cannot_tell_rows_apart_is_named():
+    with pytest.raises(ValueError, match="one place"):
+        TEPCTransformer(metric="correlation").fit(POINTS[:, :1])
+
+
+@pytest.mark.parametrize("n_replicas", [1, 10])
+def test_every_column_reaches_the_starts(n_replicas):
+    model = TEPCTransformer(coupling=0, n_replicas=n_replicas).fit(POINTS)
+    nudged = model.transform(POINTS[0] + np.eye(8))
+    assert (np.abs(nudged - model.transform(POINTS[:1])).max(axis=1) > 1e-3).all()
 
 
 def test_trajectories_refuse_to_be_a_table():

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
 from rctorch import embedding
+from rctorch.embedding._columns import robust_center
 from rctorch.embedding._projection import fit_projection
 
 
@@ -65,11 +66,20 @@ def test_equal_width_levels_shrink_to_nothing(device):
 def test_coordinates_are_half_whitened_principal_components(columns, device):
     X = cloud(200, columns) * 0.7 ** np.arange(columns)
     rows = torch.tensor(X, device=device)
-    found = fit_projection(list(rows.split(64)), 5, center_rows=False)(rows).cpu().numpy()
+    blocks = list(rows.split(64))
+    found = fit_projection(blocks, *robust_center(blocks), 5, False)(rows).cpu().numpy()
     scores = PCA(5, svd_solver="full").fit_transform(X)
     scores /= np.sqrt(scores.std(axis=0))
     expected = scores / np.linalg.norm(scores, axis=1, keepdims=True)
     np.testing.assert_allclose(np.abs(found), np.abs(expected), atol=2e-3)
+
+
+def test_log_spectra_take_tensors_and_signals_of_different_lengths():
+    long, short = cloud(1, 900), cloud(1, 600)
+    found = embedding.log_spectra([torch.tensor(long[0], requires_grad=True), short[0]])
+    np.testing.assert_allclose(found, np.vstack([embedding.log_spectra(s) for s in (long, short)]))
+    with pytest.raises(ValueError, match="same channels"):
+        embedding.log_spectra([cloud(2, 600), cloud(3, 600)])
 
 
 def test_rs_scores_by_hand():

@@ -230,6 +230,21 @@ def test_a_coupling_is_learned(device):
     assert network.coupling.item() == pytest.approx(7, abs=0.01)
 
 
+def test_gradients_reach_the_weights(device):
+    matrix = 1 - torch.eye(3, dtype=torch.float64, device=device)
+    start = torch.arange(9.0).reshape(3, 3).to(matrix)
+    learned = OscillatorNetwork(torch.nn.Parameter(matrix), coupling=1.0)
+    learned(start, 3).sum().backward()
+    assert [name for name, _ in learned.named_parameters()] == ["weights"]
+
+    def total(factor):
+        return OscillatorNetwork(factor * matrix, coupling=1.0)(start, 3).sum()
+
+    factor = matrix.new_ones(()).requires_grad_()
+    assert torch.autograd.gradcheck(total, factor)
+    assert torch.isclose(learned.weights.grad.sum(), *torch.autograd.grad(total(factor), factor))
+
+
 def test_is_an_ordinary_module(device):
     w, start = weights(5), near("lorenz", 2, 3, 5)
     network = OscillatorNetwork(w, coupling=3)
