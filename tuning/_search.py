@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from rctorch.tuning._scorers import generation_score
 from rctorch.tuning._spaces import Space

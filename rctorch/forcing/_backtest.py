@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rctorch.forcing._drift import Drift
-from rctorch.forcing._model import run_freely
+from rctorch.forcing._free_runs import run_freely
 from rctorch.forcing._regression import (
     Style,
     draw_reservoir,
@@ -58,6 +58,7 @@ class BackTest:
         leads = torch.arange(1, self.n_steps + 1, device=room.device)
         steps = rows.steps[self.origins.flatten()]
         self.start = values[steps]
+        self.tails = self.signal[self.origins[..., None] + torch.arange(-2, 1).to(self.origins)]
         self.truth = values[(steps[:, None] + leads).clamp_max(len(values) - 1)]
         known = (leads <= room[:, None]).to(values)
         self._weights = known / known.sum(0).clamp_min(1)
@@ -114,15 +115,14 @@ class BackTest:
         seed: int = 0,
     ) -> Tensor:
         """Forecasts ``(n_draws, n_origins, n_steps, d)``, each fold by its own loop."""
-        tails = self.signal[self.origins[..., None] + torch.arange(-2, 1).to(self.origins)]
         paths = []
         for draw in range(seed * n_draws, (seed + 1) * n_draws):
             settings = (self.n_steps, self.rows.stride, noise_scale)
             runs = [
-                run_freely(loop, tails[fold], states[fold], *settings, draw * N_FOLDS + fold)
+                run_freely(loop, self.tails[fold], states[fold], *settings, draw * N_FOLDS + fold)
                 for fold, loop in enumerate(fold_loops)
             ]
-            forcing = torch.cat([predicted * trusted for predicted, trusted in runs])
+            forcing = torch.cat([predicted * trusted for predicted, trusted in map(next, runs)])
             paths.append(self.drift.integrate(self.start, forcing * self.scale))
         return torch.stack(paths)
 

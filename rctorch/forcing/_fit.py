@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from torch.nn.functional import pad
+from tqdm import tqdm
 
 from rctorch._fused import can_fuse
 from rctorch.forcing._backtest import BackTest, Member
-from rctorch.forcing._model import ForcedModel, Settings, record_forcing
+from rctorch.forcing._model import ForcedModel, Moments, Settings, record_forcing
 from rctorch.forcing._regression import Style
 from rctorch.forcing._sampling import MOST_ROWS, check_length, latest, lay_out, natural_stride
 from rctorch.forcing._separation import fit_drift
@@ -59,7 +60,7 @@ def fit_forced_model(
         rows = test.rows
         recorded = record_forcing(test.drift, latest(segments, 2 * MOST_ROWS), rows.stride)
     settings = Settings(rows.stride, rows.washout, test.scale, noise_scale, horizon)
-    return ForcedModel(test.drift, loops, recorded, settings)
+    return ForcedModel(test.drift, loops, recorded, _moments(test, members), settings)
 
 
 def _search(segments: list[Tensor], stride: int, seed: int, run: Map) -> tuple[BackTest, Member]:
@@ -122,6 +123,13 @@ def _calibrate(test: BackTest, members: list[Member], run: Map) -> tuple[float, 
     return _NOISE_SCALES[chosen], horizons[chosen]
 
 
+def _moments(test: BackTest, members: list[Member]) -> Moments:
+    """The back-test's origins."""
+    widest = max(member.states.shape[-1] for member in members)
+    states = [pad(member.states, (0, widest - member.states.shape[-1])) for member in members]
+    return Moments(test.start, test.tails.flatten(0, 1), torch.stack(states).flatten(1, 2))
+
+
 @contextmanager
 def _serial_tasks(on_cpu: bool, on_done: Callable[[], Any]) -> Iterator[Map]:
     """Give a ``map`` that shares whole tasks among the cores, while torch keeps to one thread.
@@ -130,17 +138,18 @@ def _serial_tasks(on_cpu: bool, on_done: Callable[[], Any]) -> Iterator[Map]:
     that into another forecast.
     """
     n_threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(n_threads)
+
+    def run(task: Callable[[Any], Any], items: Any) -> list[Any]:
+        results = []
+        for result in (pool.map if on_cpu and n_threads > 1 else map)(task, items):
+            results.append(result)
+            on_done()
+        return results
+
     torch.set_num_threads(1)
     try:
-        with ThreadPoolExecutor(n_threads) as pool:
-
-            def run(task: Callable[[Any], Any], items: Any) -> list[Any]:
-                results = []
-                for result in (pool.map if on_cpu and n_threads > 1 else map)(task, items):
-                    results.append(result)
-                    on_done()
-                return results
-
-            yield run
+        yield run
     finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for a regression
         torch.set_num_threads(n_threads)

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from rctorch._fused import torch_loops
 from rctorch.forcing import ForcedModel, PublishedMethod, fit_forced_model
 from rctorch.forcing._drift import Drift, step_integrals
+from rctorch.forcing._free_runs import run_freely
 from rctorch.forcing._regression import ridge_path, triangle
 from rctorch.forcing._sampling import lay_out, lead_in, natural_stride, to_forcing, to_signal
 from rctorch.forcing._separation import fit_drift
@@ -58,6 +59,16 @@ def test_smooth_forcing_survives_thinning(stride):
     signal = to_signal(forcing, torch.arange(0, len(forcing), stride), stride)
     restored = to_forcing(signal[None, 98:], 50 * stride, stride)[0]
     np.testing.assert_allclose(restored, forcing[100 * stride + 1 :][: 50 * stride], atol=0.006)
+
+
+@pytest.mark.parametrize("stride", [1, 4])
+def test_a_free_run_in_blocks_equals_one_in_a_single_piece(model, stride):
+    forced = model._forced
+    loop = forced.loops[0]
+    start = (loop, forced.start_tails[:5], forced.start_states[0, :5, : loop.reservoir.n_units])
+    whole, _ = next(run_freely(*start, 24, stride, 1.0, seed=0))
+    run = run_freely(*start, 8, stride, 1.0, seed=0)
+    np.testing.assert_allclose(torch.cat([next(run)[0] for _ in range(3)], 1), whole, atol=1e-9)
 
 
 def test_the_stride_follows_the_time_scale():

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import clone
 
 from benchmarks.forecast_accuracy import announced, first_crossing
-from rctorch import datasets, systems
+from rctorch import datasets, kinetics, systems
 from rctorch.estimators import NoiseTransitionRC
 
 pytestmark = pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
@@ -118,9 +118,11 @@ def test_a_saved_model_forecasts_the_same_in_a_new_process(model, path, tmp_path
         from rctorch.estimators import load
         model, path = load(sys.argv[1] + "/model.rct"), numpy.load(sys.argv[1] + "/path.npy")
         numpy.save(sys.argv[1] + "/forecast.npy", model.forecast(path, 900, 5))
+        numpy.save(sys.argv[1] + "/sample.npy", model.sample(900, 5))
     """
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
     np.testing.assert_array_equal(np.load(tmp_path / "forecast.npy"), model.forecast(path, 900, 5))
+    np.testing.assert_array_equal(np.load(tmp_path / "sample.npy"), model.sample(900, 5))
 
 
 def test_too_little_data_is_named(model, path):
@@ -135,3 +137,19 @@ def test_the_papers_own_transition_is_caught():
     path = datasets.fetch_lorenz63_forced().data
     true = first_crossing(path[2200:], path[2199])
     assert abs(announced_by(fitted(path[:2200]), path[:2200], 300) - true) <= 5
+
+
+def test_a_few_transitions_give_the_true_rate(model):
+    truth = systems.lorenz63_well(10_000, 60, random_state=1)
+    paths = model.sample(10_000, 60)
+    assert model.data_kinetics_.n_transitions < 5
+    generated, true = (kinetics.measure(X, states=[-1, 1]).rate for X in (paths, truth))
+    assert generated == pytest.approx(true, rel=0.25)
+    assert np.diff(paths, axis=1).std() == pytest.approx(np.diff(truth, axis=1).std(), rel=0.03)
+
+
+def test_samples_are_new_paths_with_no_jolt_between_blocks(model, path):
+    paths = model.sample(1500, 400)[..., 0]
+    assert np.abs(np.diff(paths, n=2)).max() < 1.5 * np.abs(np.diff(path, n=2)).max()
+    training = np.lib.stride_tricks.sliding_window_view(path[:3000], 600)
+    assert min(np.abs(training - one[:600]).max(axis=1).min() for one in paths[:20]) > 0.05
