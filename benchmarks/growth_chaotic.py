@@ -3,16 +3,13 @@
 Each case runs in a new process, after a small call that compiles what it needs.
 """
 
-import multiprocessing
-import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from sklearn.datasets import make_blobs
 from sklearn.neighbors import KNeighborsClassifier
 
-from benchmarks._report import print_header, print_row
+from benchmarks._report import in_new_process, peak_gib, print_header, print_row
 from rctorch.estimators import TEPCTransformer
 from rctorch.topology import RipsFiltration
 
@@ -28,7 +25,7 @@ def measure(n_rows, approximate):
     start = time.perf_counter()
     features = model.fit_transform(X)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # KiB on Linux
+    peak = peak_gib()
     classifier = KNeighborsClassifier().fit(features[:2000], y[:2000])
     return seconds, peak, 100 * classifier.score(features[2000:10_000], y[2000:10_000])
 
@@ -53,8 +50,7 @@ def refusals():
 def main():
     print_header("Rows x 50", "Search", "`fit_transform`, s", "Peak, GiB", "KNN accuracy, %")
     for case in [(10_000, False), (100_000, False), (200_000, False), (200_000, True)]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            figures = pool.submit(measure, *case).result()
+        figures = in_new_process(measure, *case)
         print_row(f"{case[0]:,}", "pynndescent" if case[1] else "exact", *figures)
     refusals()
 

@@ -11,9 +11,10 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rctorch._arrays import to_host
 from rctorch._checks import check_choice, check_device, check_number
 from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings
-from rctorch.estimators._conversion import draw_seed, like_input, to_host
+from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.oscillators import as_graph

@@ -92,5 +92,5 @@ def _principal_axes(scores: Tensor, basis: Tensor, n_components: int) -> Tensor:
     deviations = variances.where(real, torch.inf).sqrt()
     skews = (scores @ vectors / deviations).pow(3).sum(0)
     arbitrary = torch.arange(len(basis), dtype=basis.dtype, device=basis.device).cos()
-    signs = (skews + 1e-5 * arbitrary @ basis @ vectors).sign()  # the second term breaks ties
+    signs = (skews + 1e-5 * (basis @ vectors).T @ arbitrary).sign()  # the second term breaks ties
     return vectors * signs / deviations.sqrt()

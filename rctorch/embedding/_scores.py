@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_chunked
 from sklearn.utils import check_X_y
 
+from rctorch._arrays import to_host
+
 
 def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's residue and similarity score, both from 0 to 1, where 1 is best.
@@ -14,7 +16,7 @@ def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     largest such sum. The similarity is the mean of 1 - d / d_max over its own class, itself
     included, with d_max the largest distance in the data.
     """
-    features, labels = check_X_y(features, labels, dtype=np.float64)
+    features, labels = check_X_y(to_host(features), to_host(labels), dtype=np.float64)
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         raise ValueError("R-S scores compare classes, but labels holds only one.")

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import torch
 
+from rctorch._arrays import to_host
 from rctorch._checks import check_number
 
 
@@ -39,7 +39,7 @@ def log_spectra(signals: Any, segment: int = 256) -> np.ndarray:
 
 
 def _as_array(values: Any) -> np.ndarray:
-    return np.asarray(values.numpy(force=True) if torch.is_tensor(values) else values, float)
+    return np.asarray(to_host(values), float)
 
 
 def _welch(signals: np.ndarray, segment: int) -> np.ndarray:

@@ -95,7 +95,7 @@ def _scores(features: Any, labels: Any, predicted: Any) -> tuple[np.ndarray, ...
     if predicted.shape != labels.shape:
         raise ValueError(f"predicted has shape {predicted.shape}, but labels has {labels.shape}.")
     classes, indices = np.unique(np.concatenate([labels, predicted]), return_inverse=True)
-    return *embedding.rs_scores(to_numpy(features), labels), classes, *np.split(indices, 2)
+    return *embedding.rs_scores(features, labels), classes, *np.split(indices, 2)
 
 
 def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, classes: np.ndarray, count: int) -> list[Any]:

@@ -1,18 +1,19 @@
-"""What the plots of chaotic learning share."""
+"""What the plots share."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+
+from rctorch._arrays import to_host
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def to_numpy(values: Any) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+    return np.asarray(to_host(values))
 
 
 def as_array(name: str, values: Any, dims: tuple[int, ...], shape: str) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rctorch._arrays import to_host
 from rctorch.embedding import ChaoticEmbedding, Settings, trajectory_statistics
 from rctorch.proteins._files import CAlphas
 
@@ -19,7 +20,7 @@ def coordinates_of(structure: Any) -> np.ndarray:
     if isinstance(structure, str | os.PathLike):
         raise TypeError(f"Got the path {structure} for a structure. Pass read_calpha(path).")
     xyz = structure.xyz if isinstance(structure, CAlphas) else structure
-    xyz = np.array(xyz.numpy(force=True) if isinstance(xyz, Tensor) else xyz, float, order="C")
+    xyz = np.array(to_host(xyz), float, order="C")
     if xyz.ndim != 2 or xyz.shape[1] != 3 or len(xyz) < 2:
         raise ValueError(
             f"A structure is CAlphas or coordinates of shape (n, 3) with n >= 2; got {xyz.shape}. "

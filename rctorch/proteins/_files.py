@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rctorch._arrays import to_host
 from rctorch._checks import import_extra
 
 LONGEST_LINK = 4.3  # Å between the C-alpha atoms of bonded residues
@@ -75,7 +76,7 @@ def write_bfactors(
     if Path(target).exists() and Path(target).samefile(source):
         raise ValueError(f"Writing to {target} would replace its B-factors. Choose a new name.")
     structure = _read_structure(source)
-    sites, values = _find_sites(structure, source, chains), np.asarray(values, dtype=float)
+    sites, values = _find_sites(structure, source, chains), np.asarray(to_host(values), float)
     if values.shape != (len(sites),) or not np.isfinite(values).all():
         raise ValueError(
             f"values must be {len(sites)} finite numbers, one per residue of {source}; got shape "
@@ -116,7 +117,9 @@ def _read_structure(path: str | os.PathLike[str]) -> Any:
     content = Path(path).read_bytes()
     try:
         content = gzip.decompress(content) if str(path).lower().endswith(".gz") else content
-        text = "\n".join(content.decode("utf-8-sig", errors="replace").splitlines()) + "\n"
+        # Text copied from a web page has no-break spaces, and gemmi ends a line at a NUL.
+        text = content.decode("utf-8-sig", errors="replace").replace("\xa0", " ").replace("\0", "")
+        text = "\n".join(text.splitlines()) + "\n"
         return gemmi.read_structure_string(text, False, gemmi.CoorFormat.Detect)
     except (RuntimeError, ValueError, IndexError, OSError, EOFError) as error:
         raise ValueError(f"{path} cannot be read as a PDB or mmCIF file: {error}") from error

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import torch
 from sklearn.utils import check_array
 
+from rctorch._arrays import to_host
 from rctorch._checks import check_choice, check_number
 from rctorch.topology._complex import boundary_matrix, rips_edges, rips_simplices
 from rctorch.topology._spectra import nonzero_spectrum, up_laplacian
@@ -60,8 +60,7 @@ class RipsFiltration:
             check_number("max_scale", max_scale, 0)
         check_choice("metric", metric, ["euclidean", "precomputed"])
         check_number("max_simplices", max_simplices, 1, integer=True)
-        points = points.numpy(force=True) if isinstance(points, torch.Tensor) else points
-        data = check_array(points, dtype=np.float64, input_name="points")
+        data = check_array(to_host(points), dtype=np.float64, input_name="points")
         if metric == "precomputed":
             _check_distances(data)
         self.max_dim, self.max_scale = max_dim, max_scale

@@ -54,6 +54,8 @@ def as_cif():
 FORMS = {
     "plain.pdb": TEXT.encode(),
     "crlf.pdb": TEXT.replace("\n", "\r\n").encode(),
+    "pasted.pdb": TEXT.replace(" ", "\xa0").encode(),
+    "nul.pdb": TEXT.replace("\n", "\0\n").encode(),
     "no_header.pdb": "\n".join(ATOMS).encode(),
     "marked.pdb": "\n".join(ATOMS[1:]).encode("utf-8-sig"),
     "no_elements.pdb": "\n".join(line[:66] for line in ATOMS).encode(),

@@ -1,0 +1,112 @@
+"""Device placement with no card: tensors that claim another device, but compute on the CPU.
+
+Meta and fake tensors cannot run a neighbour search, whose shapes depend on values. These hold
+values, and refuse what CUDA refuses: mixing with host tensors, and reading without a copy.
+"""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import cdist
+from sklearn.datasets import make_blobs
+from sklearn.neighbors import KNeighborsTransformer
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings, _model
+
+CARD = torch.device("meta")
+
+
+class OnCard(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, held):
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=CARD
+        )
+        tensor.held = held
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
+        return run(operation, args, kwargs or {})
+
+    def numpy(self, force=False):
+        assert force, "numpy() on a card's tensor"
+        return self.held.numpy()
+
+    def tolist(self):
+        return self.held.tolist()
+
+
+def run(operation, args, kwargs):
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    on_card = any(isinstance(tensor, OnCard) for tensor in tensors)
+    on_host = any(tensor.ndim and not isinstance(tensor, OnCard) for tensor in tensors)
+    assert not (on_card and on_host) or "copy_" in str(operation), f"{operation} mixes devices"
+    if kwargs.get("device") is not None:
+        on_card, kwargs = kwargs["device"] == CARD, kwargs | {"device": torch.device("cpu")}
+    held_args, held_kwargs = tree_map_only(OnCard, lambda tensor: tensor.held, (args, kwargs))
+    result = operation(*held_args, **held_kwargs)
+    if operation._schema.is_mutable and args and result is held_args[0]:
+        return args[0]
+    return tree_map_only(torch.Tensor, OnCard, result) if on_card else result
+
+
+class Card(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        return run(operation, args, kwargs or {})
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """torch.tensor and new_tensor skip the dispatcher, so they are sent through the host."""
+    tensor = torch.tensor
+
+    def moved(data, dtype=None, device=None):
+        return tensor(data, dtype=dtype).to(device)
+
+    monkeypatch.setattr(torch, "tensor", moved)
+    monkeypatch.setattr(OnCard, "new_tensor", lambda self, data: moved(data, self.dtype, CARD))
+    return Card()
+
+
+def test_the_stand_in_refuses_what_a_card_would(card):
+    with card, pytest.raises(AssertionError, match="mixes devices"):
+        torch.ones(2, device=CARD) + torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("options", "n_columns"),
+    [
+        ({}, 5),
+        ({"output": "trajectories"}, 200),
+        ({"neighbors": KNeighborsTransformer()}, 40),
+        ({"geometry": "spatial"}, 3),
+        ({"metric": "precomputed", "start": "random"}, 5),
+        ({"filtration": None, "kernel": "power", "coupling_matrix": np.diag([1, 0, 0])}, 5),
+        ({"oscillator": "rossler", "metric": "cosine"}, 5),
+        (PRESETS["eeg"], 40),
+        (PRESETS["proteins"] | {"scales": 2, "coupling": 1.0}, 3),
+    ],
+)
+def test_the_embedding_stays_on_its_device(options, n_columns, card, monkeypatch):
+    monkeypatch.setattr(_model, "_FITS_THE_CACHE", 10)
+    X = make_blobs(70, n_columns, random_state=0)[0]
+    X[:, 0] *= 50 if n_columns == 5 else 1
+    options = options | {"n_steps": 2}
+    neighbors = options.pop("neighbors", None)
+    rows = cdist(X, X[:60]) if options.get("metric") == "precomputed" else X
+
+    def features(device):
+        model = ChaoticEmbedding(Settings(**options), device=device)
+        trained = model.fit(rows[:60], neighbors)()
+        model.graphs(rows)
+        restored = ChaoticEmbedding.from_state(model.state(), device)
+        return torch.cat([trained, restored.transform(rows[60:])])
+
+    expected = features("cpu")
+    with card:
+        found = features(CARD)
+    np.testing.assert_allclose(found.held, expected, atol=1e-3)
