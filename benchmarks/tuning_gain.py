@@ -45,15 +45,11 @@ def from_a_poor_leak_rate(cases, seeds):
     for name, example in (("double well", "double well"), ("talin 25,000", "talin")):
         case, by_hand = cases[name], NoiseTransitionRC.from_paper(example)
         poor = clone(by_hand).set_params(leak_rate=POOR_LEAK_RATE)
-        labels = ("leak rate 0.01", "hand-tuned", "50 trials", "50 trials, leak rate first")
-        rows = {label: [] for label in labels}
+        rows = {"leak rate 0.01": [], "hand-tuned": [], "50 trials from 0.01": []}
         for seed in seeds:
             X = case.training(seed)
-            tuned = (
-                tune(poor, X, n_trials=50, leak_rate_first=first, random_state=seed).best_estimator_
-                for first in (False, True)
-            )
-            for label, model in zip(rows, (poor, by_hand, *tuned), strict=True):
+            tuned = tune(poor, X, n_trials=50, random_state=seed)
+            for label, model in zip(rows, (poor, by_hand, tuned.best_estimator_), strict=True):
                 rows[label] += errors_of(model, case, X)
         for label, errors in rows.items():
             print_errors((name, label), errors)

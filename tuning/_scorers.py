@@ -12,8 +12,8 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from sklearn.manifold import trustworthiness
 
+from rctorch._arrays import to_host
 from rctorch.estimators import NoiseTransitionRC
-from rctorch.estimators._conversion import to_host
 from rctorch.series import read_recordings
 from rctorch.transitions import Comparison, FitWarning
 from rctorch.tuning._steps import last_step

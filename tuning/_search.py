@@ -19,11 +19,13 @@ _FAILURES = (ValueError, ArithmeticError, MemoryError)
 _FAILURES_IN_A_ROW = 10
 _N_FINALISTS, _N_DRAWS, _FEWEST_SCORES = 3, 3, 9
 _STANDARD_ERRORS = 2.0
+_MARGIN_ON_ALL_DATA = 0.25  # of generation_score, for settings that held-out data left undecided
 
 
 class Finalist(NamedTuple):
     settings: dict[str, Any]
     score: float
+    is_undecided: bool = False  # neither clearly better than the starting settings, nor worse
 
 
 class Search:
@@ -56,10 +58,10 @@ class Search:
                 )
 
     def confirm(self, deadline: float, verbose: bool) -> list[Finalist]:
-        """The settings that clearly beat the starting ones, best first, and then those.
+        """The leaders that are not clearly worse than the start, best first, and then the start.
 
-        The best of many noisy scores is partly luck. So the leaders are scored again, and must
-        show a mean gain of two standard errors over fresh draws and folds.
+        The best of many noisy scores is partly luck. So the leaders are scored again. A clear
+        difference is one of two standard errors over fresh draws and folds.
         """
         candidates = [self.space.settings({})]
         for trial in sorted(self._trials(TrialState.COMPLETE), key=lambda trial: -trial.values[0]):
@@ -76,23 +78,35 @@ class Search:
         means = scores.mean(axis=1)
         if not np.isfinite(means).any():
             raise self.first_error or RuntimeError("No settings could be scored.")
-        clear = [i for i in np.argsort(-means) if i and _is_clear_gain(scores[i], scores[0])]
-        return [Finalist(candidates[i], float(means[i])) for i in [*clear, 0]]
+        leaders = [
+            Finalist(candidates[i], float(means[i]), not _is_clear_gain(scores[i], scores[0]))
+            for i in np.argsort(-means)
+            if i and not _is_clear_gain(scores[0], scores[i])
+        ]
+        return [*leaders, Finalist(candidates[0], float(means[0]))]
 
-    def refit(self, finalists: list[Finalist], X: Any, y: Any) -> tuple[Finalist, Any]:
+    def refit(
+        self, finalists: list[Finalist], X: Any, y: Any, deadline: float
+    ) -> tuple[Finalist, Any]:
         """The winner, and its model of all the data.
 
-        A held-out stretch has few transitions, and a biased generator can match it by chance in
-        every draw. So of several generators, the one that best reproduces all of X wins.
+        A held-out stretch has few transitions, so a biased generator can match it by chance, and a
+        much better one can fail to stand out. So the one that best reproduces all of X wins.
         """
-        finalists = [finalist for finalist in finalists if math.isfinite(finalist.score)]
-        if len(finalists) == 1 or self.validation.scorer is not generation_score:
+        compares = self.validation.scorer is generation_score and time.monotonic() < deadline
+        finalists = [
+            finalist
+            for finalist in finalists
+            if math.isfinite(finalist.score) and (compares or not finalist.is_undecided)
+        ]
+        if len(finalists) == 1 or not compares:
             return finalists[0], self.validation.final_model(finalists[0].settings).fit(X, y)
         fits = []
         for finalist in finalists:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 model = self.validation.final_model(finalist.settings).fit(X, y)
-            fits.append((generation_score(model, X), finalist, model, caught))
+            score = generation_score(model, X) - _MARGIN_ON_ALL_DATA * finalist.is_undecided
+            fits.append((score, finalist, model, caught))
         _, winner, model, caught = max(fits, key=lambda fit: fit[0])
         for warning in caught:
             warnings.warn(warning.message, stacklevel=3)

@@ -31,7 +31,7 @@ def default_space(estimator: Any) -> dict[str, Any]:
 
 
 def _transition_space(model: NoiseTransitionRC) -> dict[str, Any]:
-    """The noise scale is left out: it would fit the chance in the held-out count of transitions."""
+    """The noise scale is kept or dropped: a range would fit the chance in a held-out count."""
     leak_rates = [(0.005, 1.0), (0.05, 1.0), (0.3, 1.0), 0.1, 0.3, 1.0]
     space = {
         "leak_rate": _range(model.leak_rate, 0.02, 1.0) or _choices(model.leak_rate, *leak_rates),
@@ -41,6 +41,8 @@ def _transition_space(model: NoiseTransitionRC) -> dict[str, Any]:
         "degree": _range(model.degree, 1.0, 6.0),
         "ridge": _around(model.ridge, 1e4),
     }
+    if model.noise_scale not in ("auto", 1):
+        space["noise_scale"] = [model.noise_scale, 1.0]
     if model.variant != "paper":
         space["n_units"] = _choices(model.n_units, max(1, model.n_units // 2), 2 * model.n_units)
     return {name: values for name, values in space.items() if values is not None}

@@ -69,8 +69,8 @@ def tune(
 
     The first trial is ``estimator`` as given. After the search, the three best trials and those
     starting settings are scored again on fresh random draws. The starting settings stay unless
-    others beat them by two standard errors. Under ``generation_score``, the winner among those
-    that remain is the one whose refit best reproduces all of X.
+    others beat them by two standard errors. Under ``generation_score``, those that are not clearly
+    worse are then fitted to all of X, and compete in reproducing it.
 
     Parameters
     ----------
@@ -137,7 +137,7 @@ def tune(
         search.run(n_trials, began + _SHARE_FOR_TRIALS * allowed, verbose)
         finalists = search.confirm(began + allowed, verbose)
     study.sampler = planned.sampler
-    winner, model = search.refit(finalists, X, y)
+    winner, model = search.refit(finalists, X, y, began + allowed)
     return TuningResult(model, winner.settings, winner.score, finalists[-1].score, study)
 
 

@@ -22,8 +22,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.multiclass import type_of_target
 
+from rctorch._arrays import to_host
 from rctorch.estimators import NoiseTransitionRC
-from rctorch.estimators._conversion import to_host
 from rctorch.transitions import FitWarning
 from rctorch.tuning._scorers import generation_score, neighbor_score
 from rctorch.tuning._splits import SeriesSplit, Split, check_time_order, is_several

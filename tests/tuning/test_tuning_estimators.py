@@ -36,6 +36,14 @@ def test_a_poor_setting_is_mended_on_a_fresh_recording():
     assert result.best_estimator_.score(fresh) > poor.fit(WELL).score(fresh) / 2
 
 
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_a_model_without_wells_loses_even_where_short_folds_cannot_tell(seed):
+    linear = NoiseTransitionRC(30, ridge=100.0, noise="pooled", self_check=False, random_state=0)
+    X = systems.double_well(10_000, random_state=seed)[0]
+    result = tune(linear, X, n_trials=2, space={"ridge": [1e-6]})
+    assert result.best_params_ == {"ridge": 1e-6}
+
+
 @pytest.mark.parametrize(
     "held",
     [WELL[:, 0], WELL[None], [WELL], pd.DataFrame(WELL, columns=["x"]), torch.from_numpy(WELL)],
