@@ -14,6 +14,7 @@ from scipy import sparse
 
 from rctorch._arrays import to_host
 from rctorch.tuning._splits import is_several
+from rctorch.tuning._validation import Validation
 
 _JOURNAL_START = b'{"op_code"'
 _STALE_LOCK_SECONDS = 10  # a killed worker may leave the lock behind
@@ -50,16 +51,17 @@ def _open_database(url: str) -> RDBStorage:
     return RDBStorage(url)
 
 
-def describe_task(estimator: Any, X: Any, y: Any, scoring: Any, names: list[str]) -> dict[str, Any]:
+def describe_task(validation: Validation, scoring: Any, names: list[str]) -> dict[str, Any]:
     """What must agree between two calls for their trials to be comparable."""
     settings = {
         name: repr(value)
-        for name, value in estimator.get_params().items()
-        if isinstance(value, str | int | float | None)
+        for name, value in validation.estimator.get_params().items()
+        if isinstance(value, str | int | float | tuple | None)
         and name.rpartition("__")[2] not in _OF_THE_WORKER
     }
     return {
-        "data": joblib.hash([_arrays(X), _arrays(y)]),
+        "data": joblib.hash([_arrays(validation.X), _arrays(validation.y)]),
+        "folds": validation.n_folds,
         "starting settings": settings,
         "scoring": scoring if isinstance(scoring, str) else getattr(scoring, "__name__", ""),
         "searched parameters": sorted(names),

@@ -108,6 +108,7 @@ def test_a_seeded_sampler_does_not_repeat_itself_on_resuming(tmp_path):
         ({"estimator": Bowl(luck=1.0)}, "other starting settings"),
         ({"space": {"shift": [0.0, 1.0]}}, "other searched parameters"),
         ({"scoring": Bowl.score}, "other scoring"),
+        ({"cv": 5}, "other folds"),
     ],
 )
 def test_a_study_of_another_task_is_refused(change, message, tmp_path):
