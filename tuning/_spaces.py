@@ -9,6 +9,7 @@ import numpy as np
 from optuna import Trial
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from rctorch._checks import check_number
 from rctorch.estimators import NoiseTransitionRC, TEPCTransformer, TrajectoryClassifier
 from rctorch.oscillators import get_oscillator
 from rctorch.tuning._steps import parts
@@ -44,6 +45,7 @@ def _transition_space(model: NoiseTransitionRC) -> dict[str, Any]:
     if model.noise_scale not in ("auto", 1):
         space["noise_scale"] = [model.noise_scale, 1.0]
     if model.variant != "paper":
+        check_number("n_units", model.n_units, 1, integer=True)
         space["n_units"] = _choices(model.n_units, max(1, model.n_units // 2), 2 * model.n_units)
     return {name: values for name, values in space.items() if values is not None}
 

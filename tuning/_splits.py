@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator, KFold, TimeSeriesSplit
 
+from rctorch._arrays import to_host
 from rctorch._checks import check_number
 from rctorch.series._reading import _holds_recordings
 
@@ -16,8 +17,8 @@ class SeriesSplit(BaseCrossValidator):
     """Validate one recording on later time, and several recordings on one another.
 
     One recording is cut into ``n_splits + 2`` blocks, and each block from the third on is scored by
-    a model of everything before it. Several recordings, ``(R, T, d)`` or a list, are dealt whole
-    into ``n_splits`` folds, or R if that is fewer.
+    a model of everything before it. Gaps do not count towards a block's length. Several recordings,
+    ``(R, T, d)`` or a list, are dealt whole into ``n_splits`` folds, or R if that is fewer.
     """
 
     def __init__(self, n_splits: int = 3) -> None:
@@ -35,7 +36,13 @@ class SeriesSplit(BaseCrossValidator):
             raise ValueError("X is a stack of one recording. Pass X[0], to split it in time.")
         if is_several(X):
             return KFold(n_splits).split(indices)
-        return TimeSeriesSplit(n_splits, test_size=max(1, len(X) // (n_splits + 2))).split(indices)
+        values = np.asarray(to_host(X)).reshape(len(X), -1)
+        measured = indices[~np.isnan(values).any(axis=1)] if values.dtype.kind == "f" else indices
+        if not len(measured):  # the estimator will name the cause
+            measured = indices
+        splitter = TimeSeriesSplit(n_splits, test_size=max(1, len(measured) // (n_splits + 2)))
+        blocks = (measured[later] for _, later in splitter.split(measured))
+        return ((indices[: block[0]], indices[block[0] : block[-1] + 1]) for block in blocks)
 
 
 def is_several(X: Any) -> bool:

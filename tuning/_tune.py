@@ -110,6 +110,7 @@ def tune(
         Show progress bars.
     """
     began, seed = time.monotonic(), draw_seed(random_state)
+    _check_kinds(estimator, y, sampler, pruner)
     check_number("n_trials", n_trials, 1, integer=True)
     check_number("timeout", timeout, 0, above=True, also=[None])
     allowed = math.inf if timeout is None else timeout
@@ -139,6 +140,21 @@ def tune(
     study.sampler = planned.sampler
     winner, model = search.refit(finalists, X, y, began + allowed)
     return TuningResult(model, winner.settings, winner.score, finalists[-1].score, study)
+
+
+def _check_kinds(estimator: Any, y: Any, sampler: Any, pruner: Any) -> None:
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        raise TypeError(
+            f"estimator must be an instance, such as TEPCTransformer(); got {estimator!r}."
+        )
+    if isinstance(y, int):
+        raise TypeError(f"y must be labels or None; got {y}. Pass n_trials={y} by name.")
+    if not isinstance(sampler, optuna.samplers.BaseSampler | None):
+        raise TypeError(
+            f"sampler must be one such as optuna.samplers.GPSampler(); got {sampler!r}."
+        )
+    if not isinstance(pruner, optuna.pruners.BasePruner | None):
+        raise TypeError(f"pruner must be one such as optuna.pruners.NopPruner(); got {pruner!r}.")
 
 
 def _leak_sweep(space: Space, estimator: Any) -> list[dict[str, Any]]:

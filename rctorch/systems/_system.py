@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from rctorch._checks import check_memory, check_number
 
+_NEVER_NEGATIVE = ("dt", "noise", "speed", "friction", "measurement_noise")
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class System:
@@ -43,7 +45,7 @@ class System:
             if name != "dt" and name not in self.parameters:
                 known = ", ".join([*self.parameters, "dt"])
                 raise TypeError(f"{self!r} has no parameter {name!r}. It has: {known}.")
-            low = 0 if name in ("dt", "noise") else -np.inf
+            low = 0 if name in _NEVER_NEGATIVE else -np.inf
             check_number(name, value, low, above=name == "dt")
         dt = float(changes.pop("dt", self.dt))
         return replace(self, dt=dt, parameters={**self.parameters, **changes})

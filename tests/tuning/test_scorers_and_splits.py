@@ -65,6 +65,14 @@ def test_each_of_several_recordings_is_held_out_once(n_recordings, holder):
     assert all(sorted(np.r_[split]) == list(range(n_recordings)) for split in splits)
 
 
+def test_a_long_gap_leaves_no_fold_empty():
+    x = np.arange(130.0)
+    x[70:100] = np.nan
+    splits = list(SeriesSplit().split(x))
+    assert [np.isfinite(x[later]).sum() for _, later in splits] == [20, 20, 20]
+    assert all(np.array_equal(np.r_[a, b], np.arange(b[-1] + 1)) for a, b in splits)
+
+
 def test_a_stack_of_one_recording_is_named():
     with pytest.raises(ValueError, match=r"Pass X\[0\]"):
         SeriesSplit().split(np.zeros((1, 50, 1)))

@@ -161,3 +161,17 @@ def test_only_verbose_writes_anything(capfd):
 def test_bad_requests_name_the_cause(options, message):
     with pytest.raises(ValueError, match=message):
         tune_bowl(**options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((Bowl, ROWS), {}, "must be an instance"),
+        ((Bowl(), ROWS, 20), {}, "n_trials=20 by name"),
+        ((Bowl(), ROWS), {"sampler": "tpe"}, "sampler must be"),
+        ((Bowl(), ROWS), {"pruner": "median"}, "pruner must be"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_named(arguments, options, message):
+    with pytest.raises(TypeError, match=message):
+        tune(*arguments, space=SPACE, **options)
