@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from scipy import signal
 
 from rctorch import datasets, kinetics, systems
 
@@ -122,6 +123,12 @@ def noisy_telegraph(n_steps, n_paths, random_state):
     return levels + 0.6 * rng.standard_normal(levels.shape)
 
 
+def filtered_telegraph(n_steps, n_paths, random_state, order=4, cutoff=0.15):
+    """The same behind a Bessel filter, as in a patch-clamp amplifier."""
+    raw = noisy_telegraph(n_steps + 200, n_paths, random_state)
+    return signal.lfilter(*signal.bessel(order, cutoff), raw, axis=1)[:, 200:]
+
+
 def fragments(system):
     """100 recordings of 200 steps from a long run, 1% of whose samples are missing."""
 
@@ -140,6 +147,7 @@ def all_cases():
         simulated("sub-states", sub_states, 30_000, window=32),
         simulated("bursts", bursts, 30_000, states=[0, 0.75], reach=0.2, window=64),
         simulated("noisy telegraph", noisy_telegraph, 20_000, window=16),
+        simulated("filtered telegraph", filtered_telegraph, 20_000),
     ]
     for name in ("double well", "inertial", "measurement noise"):
         system = catalogue[name]
@@ -150,6 +158,6 @@ def all_cases():
     cases.append(recorded("ion channel", channel, 5_000, states=[-0.8, 1.2], window=1))
     dot = Path(os.environ.get("RCTORCH_DATA", ""), "series", "quantum_dot.npz")
     if dot.is_file():
-        signal = np.load(dot)["x"]
-        cases.append(recorded("quantum dot", signal, 100_000, states=[-0.13, -0.097], window=32))
+        x = np.load(dot)["x"]
+        cases.append(recorded("quantum dot", x, 100_000, states=[-0.13, -0.097], window=32))
     return cases

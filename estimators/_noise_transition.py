@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from rctorch import transitions
+from rctorch._arrays import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch.estimators._conversion import draw_seed, to_host
+from rctorch.estimators._conversion import draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._series_input import check_enough_steps, final_stretch, validated_recordings
 from rctorch.estimators._storage import SavedEstimator

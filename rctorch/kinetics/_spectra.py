@@ -42,9 +42,8 @@ def welch(series: Series, block: int) -> NDArray[np.float64]:
     return power.T / (len(starts) * float(np.sum(taper**2)))
 
 
-def band_levels(series: Series, block: int) -> NDArray[np.float64]:
-    """The mean density, in dB, in about 20 log-spaced bands: ``(n_bands, d)``."""
+def band_powers(series: Series, block: int) -> NDArray[np.float64]:
+    """The mean density in about 20 log-spaced bands: ``(n_bands, d)``."""
     power = welch(series, block)
     edges = np.unique(np.geomspace(1, len(power), _N_BANDS + 1).round().astype(int))
-    means = np.add.reduceat(power, edges[:-1]) / np.diff(edges)[:, None]
-    return 10 * np.log10(means + 1e-30)
+    return np.add.reduceat(power, edges[:-1]) / np.diff(edges)[:, None]

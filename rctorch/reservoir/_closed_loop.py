@@ -12,7 +12,7 @@ from rctorch._fused import can_fuse, in_threads
 from rctorch._lanes import WIDTH
 from rctorch._scan import State, scan
 from rctorch.reservoir import _kernels
-from rctorch.reservoir._formulas import onto_circle, random_word
+from rctorch.reservoir._formulas import onto_circle, plausible_step, random_word
 from rctorch.reservoir._noise import ResidualNoise
 from rctorch.reservoir._readout import RidgeReadout
 from rctorch.reservoir._reservoir import Reservoir
@@ -45,12 +45,16 @@ class ClosedLoop(nn.Module):
         Draws ``η``. Without it the loop is deterministic.
     lower, upper : tensors of shape (d,), optional
         Limits on the values fed back.
+    longest_step : tensor of shape (d,), optional
+        A prediction further than this from ``u[t]`` is replaced by ``u[t]``. A reservoir that has
+        left the states it was trained on then settles again, instead of ringing.
     circles : sequence of int
         Columns ``i`` that hold a cosine, with its sine in ``i + 1``; the pair stays on the circle.
     """
 
     lower: Tensor
     upper: Tensor
+    longest_step: Tensor
     circles: Tensor
 
     def __init__(
@@ -61,6 +65,7 @@ class ClosedLoop(nn.Module):
         *,
         lower: Tensor | None = None,
         upper: Tensor | None = None,
+        longest_step: Tensor | None = None,
         circles: Sequence[int] = (),
     ) -> None:
         super().__init__()
@@ -78,7 +83,11 @@ class ClosedLoop(nn.Module):
         for column in circles:
             check_number("circles", column, 0, n_columns - 2, integer=True)
         self.reservoir, self.readout, self.noise = reservoir, readout, noise
-        for name, given, absent in (("lower", lower, -torch.inf), ("upper", upper, torch.inf)):
+        for name, given, absent in (
+            ("lower", lower, -torch.inf),
+            ("upper", upper, torch.inf),
+            ("longest_step", longest_step, torch.inf),
+        ):
             bound = torch.as_tensor(absent if given is None else given, dtype=like.dtype)
             self.register_buffer(name, bound.to(like.device).expand(n_columns).clone())
         self.register_buffer("circles", torch.tensor(circles, dtype=torch.int64).to(like.device))
@@ -96,6 +105,7 @@ class ClosedLoop(nn.Module):
             ResidualNoise.from_buffers(part("noise.")),
             lower=tensors["lower"],
             upper=tensors["upper"],
+            longest_step=tensors["longest_step"],
             circles=tensors["circles"].tolist(),
         )
 
@@ -151,8 +161,10 @@ class ClosedLoop(nn.Module):
             now, units = carried
             units = self.reservoir.step(now.T, units, leak_rate)
             linear = torch.addmm(self.readout.bias, now, input_weights.T)
-            predicted = torch.addmm(linear, units.T, unit_weights.T)
-            noise = self.noise(torch.cat([predicted, predicted - now], dim=1), given[0])
+            proposed = torch.addmm(linear, units.T, unit_weights.T) - now
+            step = plausible_step(proposed, self.longest_step)
+            predicted = now + step
+            noise = self.noise(torch.cat([predicted, step], dim=1), given[0])
             new = torch.addcmul(predicted, scale, noise).clamp(self.lower, self.upper)
             if self.circles.numel():
                 cosines, sines = onto_circle(new[:, self.circles], new[:, self.circles + 1])
@@ -200,6 +212,6 @@ class ClosedLoop(nn.Module):
     def _packed(self) -> _kernels.Feedback:
         weight = self.readout.weight.numpy(force=True)
         linear, of_units = weight[:, : len(weight)].copy(), weight[:, len(weight) :]
-        rest = (self.readout.bias, self.lower, self.upper, self.circles)
+        rest = (self.readout.bias, self.longest_step, self.lower, self.upper, self.circles)
         arrays = (part.numpy(force=True) for part in rest)
         return _kernels.Feedback(_kernels.pad_units(of_units), linear, *arrays)

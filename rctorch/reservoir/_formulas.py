@@ -46,6 +46,12 @@ def leaky_update(state: Any, drive: Any, leak_rate: Any) -> Any:
 
 
 @formula
+def plausible_step(step: Any, longest: Any) -> Any:
+    """``step``, or zero if it exceeds ``longest``."""
+    return step * (abs(step) <= longest)
+
+
+@formula
 def child_node(node: Any, key: Any, threshold: Any) -> Any:
     """One level down a binary tree that is stored level by level."""
     return 2 * node + 1 + (key > threshold)

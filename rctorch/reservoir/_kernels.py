@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from rctorch._fused import bare_kernel, formula
 from rctorch._lanes import WIDTH, gather, load, repeat, store, total
-from rctorch.reservoir._formulas import child_node, leaky_update, onto_circle, pick, random_word
+from rctorch.reservoir._formulas import (
+    child_node,
+    leaky_update,
+    onto_circle,
+    pick,
+    plausible_step,
+    random_word,
+)
 
 Array = NDArray[Any]
 Four = tuple[Any, Any, Any, Any]
@@ -45,6 +52,7 @@ class Feedback(NamedTuple):
     unit_weights: Array  # (d, N)
     input_weights: Array  # (d, d)
     bias: Array
+    longest_step: Array
     lower: Array
     upper: Array
     circles: Array
@@ -213,6 +221,17 @@ def drive(
 
 
 @formula
+def _take_steps(feedback: Feedback, value: Array, keys: Array, n_paths: int) -> None:
+    """Turn the predictions, the first ``d`` of the keys, into plausible ones and their steps."""
+    n_columns = len(value)
+    for column in range(n_columns):
+        longest = feedback.longest_step[column]
+        for path in range(n_paths):
+            step = plausible_step(keys[column, path] - value[column, path], longest)
+            keys[column, path], keys[n_columns + column, path] = value[column, path] + step, step
+
+
+@formula
 def _add_noise(
     leaves: Leaves, scratch: "Scratch", scale: float, streams: Array, counter: int
 ) -> None:
@@ -220,10 +239,8 @@ def _add_noise(
     split_keys, thresholds, leaf_starts, leaf_sizes, residuals = leaves
     value, keys, nodes = scratch[:3]
     n_columns, n_paths, n_splits = len(value), len(streams), len(thresholds)
-    for column in range(n_columns):
-        for path in range(n_paths):
-            keys[n_columns + column, path] = keys[column, path] - value[column, path]
-            nodes[path] = 0
+    for path in range(n_paths):
+        nodes[path] = 0
     # Level by level, so that the paths' descents overlap.
     while n_splits:
         for path in range(n_paths):
@@ -242,7 +259,7 @@ def _add_noise(
 
 @formula
 def _confine(feedback: Feedback, value: Array, n_paths: int) -> None:
-    lower, upper, circles = feedback[3:]
+    lower, upper, circles = feedback[4:]
     for column in range(len(value)):
         low, high = lower[column], upper[column]
         for path in range(n_paths):
@@ -307,6 +324,7 @@ def roll(
                 _advance_group(units, value, old, new)
                 _read_group(feedback, value, new, keys)
             old, new = new, old
+            _take_steps(feedback, value, keys, n_paths)
             _add_noise(leaves, scratch, noise_scale[0], own_streams, first_counter + t)
             _confine(feedback, value, n_paths)
             for column in range(n_columns):

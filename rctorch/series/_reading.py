@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from rctorch._arrays import to_host
 from rctorch.series._series import Series
 
 _NO_ROWS = np.zeros(0, np.int64)
@@ -84,8 +85,7 @@ def _holds_recordings(X: Any) -> bool:
 
 
 def _as_floats(item: Any) -> NDArray[np.floating]:
-    if isinstance(item, torch.Tensor):
-        item = (item.float() if item.dtype == torch.bfloat16 else item).numpy(force=True)
+    item = to_host(item)
     if isinstance(item, np.ma.MaskedArray):
         item = np.ma.filled(item.astype(np.float64), np.nan)
     is_table = hasattr(item, "columns") and hasattr(item, "dtypes")

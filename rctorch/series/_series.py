@@ -103,6 +103,10 @@ class Series:
     def stretches(self) -> list[NDArray[np.floating]]:
         return [self.values[start:stop] for start, stop in self.segments]
 
+    def differenced(self) -> "Series":
+        """Each sample's step to the next, within stretches."""
+        return replace(self, values=np.diff(self.values, axis=0)).trimmed(tail=1)
+
     def compact(self) -> "Series":
         """The same stretches, side by side in an array with no gap rows."""
         stops = self.lengths.cumsum()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rctorch.kinetics import Cores, Kinetics
-from rctorch.kinetics._spectra import band_levels, default_block
+from rctorch.kinetics._spectra import band_powers, default_block
 from rctorch.series import Series
 from rctorch.transitions._model import TransitionModel
 
@@ -15,6 +15,7 @@ Floats = NDArray[np.floating]
 _N_PATHS = 32
 _FEWEST_STEPS, _MOST_STEPS = 2**18, 2**20
 _ENOUGH_TRANSITIONS = 6400
+_SPECTRUM_FLOOR = 0.06  # of a step's variance: a filter's stop band does not count
 _LEVELS = (np.arange(200) + 0.5) / 200
 
 
@@ -25,7 +26,7 @@ class Statistics:
     kinetics: Kinetics
     unaveraged: Kinetics
     quantiles: Floats
-    band_levels: Floats
+    band_powers: Floats
     step_deviation: Floats
 
     @classmethod
@@ -34,12 +35,12 @@ class Statistics:
         if cores.window > 1:
             unaveraged = Kinetics(cores.centres, replace(cores, window=1).dwells(series))
         ascending = np.sort(series.samples(200_000), axis=0)
-        steps = replace(series, values=np.diff(series.values, axis=0)).trimmed(tail=1).samples()
+        steps = series.differenced().samples()
         return cls(
             kinetics,
             unaveraged,
             ascending[(_LEVELS * len(ascending)).astype(np.int64)],
-            band_levels(series, block),
+            band_powers(series, block),
             steps.std(axis=0, dtype=np.float64),
         )
 
@@ -142,7 +143,9 @@ class Reference:
             spread = data.quantiles.std(axis=0)
             spread = np.where(spread > 0, spread, 1)
             distances = np.abs(generated.quantiles - data.quantiles).mean(axis=0) / spread
-            levels = np.sqrt(np.mean((generated.band_levels - data.band_levels) ** 2, axis=0))
+            floor = _SPECTRUM_FLOOR * data.step_deviation**2 + 1e-30
+            decibels = 10 * np.log10((generated.band_powers + floor) / (data.band_powers + floor))
+            levels = np.sqrt(np.mean(decibels**2, axis=0))
             steps = (generated.step_deviation + 1e-9) / (data.step_deviation + 1e-9)
         exits = log_rate_ratios(generated.kinetics, data.kinetics, axis=1)
         rate = log_rate_ratios(generated.kinetics, data.kinetics, axis=None)

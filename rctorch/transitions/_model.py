@@ -55,7 +55,7 @@ class TransitionModel(nn.Module):
     def with_noise(self, noise: ResidualNoise, scale: float | None = None) -> "TransitionModel":
         """The same slow model, sharing its tensors, with other noise."""
         old = self.loop
-        limits = {"lower": old.lower, "upper": old.upper}
+        limits = {"lower": old.lower, "upper": old.upper, "longest_step": old.longest_step}
         loop = ClosedLoop(old.reservoir, old.readout, noise, circles=old.circles.tolist(), **limits)
         scale = self.noise_scale if scale is None else scale
         return TransitionModel(loop, self.start_values, self.start_states, scale, self.n_residuals)

@@ -27,12 +27,32 @@ _LINEAR_PENALTY = 1e-4  # relative to that of the units
 _INCREMENT_WEIGHT = 0.3
 _SHORT_WASHOUT, _LONGEST_WASHOUT = 10, 100
 _N_STARTS = 512
+_STEP_MARGIN = 1.5
 
 
 def on_grid(series: Series) -> Series:
     """A compact copy, rounded so that a change of units leaves every bit of it the same."""
     series = series.compact()
     return replace(series, values=(series.values / GRID).round() * GRID)
+
+
+def is_smooth(series: Series) -> bool:
+    """Whether the steps of some column resemble the steps before them, as after a filter."""
+    steps = series.differenced()
+    return bool((steps.differenced().samples().std(axis=0) < steps.samples().std(axis=0)).any())
+
+
+def dithered(series: Series, size: float, seed: int) -> Series:
+    """With white noise of ``size`` deviations of a step, within the same range.
+
+    A filtered signal has no power at high frequencies, so a regression may amplify those without
+    penalty, and its paths then ring. A noise floor supplies the penalty.
+    """
+    if not size:
+        return series
+    noise = np.random.default_rng([seed, 2]).standard_normal(series.values.shape)
+    noise *= size * series.differenced().samples().std(axis=0)
+    return on_grid(replace(series, values=(series.values + noise).clip(*series.extremes)))
 
 
 class Regression:
@@ -148,12 +168,14 @@ class Regression:
         now, following = inputs[self.rows], inputs[self.rows + 1]
         # Drawn in a little, so that rounding cannot carry a value past the data's extremes.
         margin = -torch.inf if self.as_published else GRID
+        guarded = settings.memory and not self.as_published
         loop = ClosedLoop(
             reservoir,
             readout,
             _separated_noise(now, predicted, following, settings),
             lower=inputs.amin(dim=0) + margin,
             upper=inputs.amax(dim=0) - margin,
+            longest_step=_STEP_MARGIN * (following - now).abs().amax(dim=0) if guarded else None,
             circles=self.circles,
         )
         noise_scale = settings.filled(noise_scale=1.0).noise_scale

@@ -12,8 +12,8 @@ from rctorch.series import Series
 from rctorch.transitions._calibration import reweight_transitions, scale_noise
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._model import TransitionModel
-from rctorch.transitions._regression import Regression
-from rctorch.transitions._settings import Settings, is_auto
+from rctorch.transitions._regression import Regression, dithered, is_smooth
+from rctorch.transitions._settings import AUTO, Settings, is_auto
 from rctorch.transitions._wiring import draw_reservoir, with_scalings
 
 FEWEST_TO_CHECK = 200
@@ -60,7 +60,7 @@ class Learner:
             part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
             is_whole = part.series.n_samples == self.series.n_samples
             part_reference = reference if is_whole else Reference(part.series, self.cores)
-            alternatives = list(_alternatives(given, first.settings))
+            alternatives = list(_alternatives(given, first.settings, part.series))
             bar.total += len(alternatives)
             best = first
             for settings in alternatives:
@@ -79,7 +79,8 @@ class Learner:
         if not is_auto(settings.leak_rate):
             settings = settings.filled(memory=1.0)
         reservoir = draw_reservoir(settings, self.series, self.seed, self.device)
-        regression = Regression(self.series, reservoir, settings, self.circles)
+        series = dithered(self.series, settings.dither, self.seed)
+        regression = Regression(series, reservoir, settings, self.circles)
         settings = regression.choose(settings)
         model = regression.model(settings)
         if reference is None:
@@ -90,7 +91,7 @@ class Learner:
             model, paths = scale_noise(model, reference, self.seed)
         else:
             rows = regression.rows
-            model, paths = reweight_transitions(model, self.series, rows, reference, self.seed)
+            model, paths = reweight_transitions(model, series, rows, reference, self.seed)
         return Fit(model, settings, reference.compare(model, paths))
 
 
@@ -100,8 +101,11 @@ def _better(holder: Fit, challenger: Fit) -> Fit:
     return challenger if challenger.mismatch < margin * holder.mismatch else holder
 
 
-def _alternatives(given: Settings, chosen: Settings) -> Iterator[Settings]:
+def _alternatives(given: Settings, chosen: Settings, series: Series) -> Iterator[Settings]:
     """Other values for the open settings. One-step error cannot rank generators, but paths can."""
+    if is_auto(given.ridge) and given.variant != "paper" and is_smooth(series):
+        for dither, ridge in ((0.1, AUTO), (0.1, 1e-7), (0.2, 1e-6)):
+            yield replace(given, dither=dither, ridge=ridge)
     if is_auto(given.ridge):
         yield replace(chosen, ridge=100 * chosen.ridge)
     if given.noise != "pooled":

@@ -49,6 +49,15 @@ def test_without_noise_each_value_is_the_readout_of_the_driven_reservoir(device)
     torch.testing.assert_close(loop.readout(features), paths)
 
 
+def test_an_implausible_step_is_dropped_in_both_schedules(device):
+    doubling = RidgeReadout(2, 1).assign(np.array([[0.0], [2.0], [0.0]]))
+    loop = ClosedLoop(Reservoir(1, 1), doubling, longest_step=torch.tensor([3.0])).to(device)
+    for schedule in (torch.no_grad, torch_loops):
+        with schedule():
+            paths = loop(*starts(loop, 2), 4).paths[..., 0]
+        assert paths.tolist() == [[-2, -4, -4, -4], [2, 4, 4, 4]]
+
+
 def test_a_linear_loop_has_the_moments_of_an_autoregression(device):
     readout = RidgeReadout(2, 1).assign(np.array([[0.2], [0.8], [0.0]]))
     loop = ClosedLoop(Reservoir(1, 1), readout, ResidualNoise(torch.tensor([[-1.0], [1.0]])))

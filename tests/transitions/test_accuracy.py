@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks._transition_cases import NINE, TALIN_CORES, fragments, recorded, sub_states
+from benchmarks._transition_cases import (
+    NINE,
+    TALIN_CORES,
+    filtered_telegraph,
+    fragments,
+    recorded,
+    sub_states,
+)
 from rctorch import datasets, kinetics, systems
 from rctorch.estimators import NoiseTransitionRC
 from rctorch.transitions import FitWarning
@@ -58,6 +65,16 @@ def test_many_short_recordings_with_gaps():
     truth = kinetics.measure(system(50_000, 20, random_state=1), **rule).rate
     rates = [kinetics.measure(generated(fragments(system)(i)), **rule).rate for i in range(3)]
     assert np.mean(rates) == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.parametrize(("order", "cutoff"), [(4, 0.2), (4, 0.05), (8, 0.2)])
+def test_jumps_behind_a_low_pass_filter(order, cutoff):
+    x = filtered_telegraph(30_000, 1, 3, order, cutoff)
+    model = NoiseTransitionRC(random_state=0).fit(x)
+    paths = model.sample(30_000, 64)
+    rates = [kinetics.measure(path, [-1, 1], window=1).rate for path in [x, *paths]]
+    assert np.mean(rates[1:]) == pytest.approx(rates[0], rel=0.2)
+    assert max(rates) < 2 * rates[0]  # no path ends up ringing
 
 
 def test_slow_states_with_fast_sub_states():
