@@ -81,7 +81,8 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         "trajectories" gives x itself, ``(n, n_steps + 1, scales x replicas)``.
     neighbors : transformer, optional
         An approximate search that follows ``KNeighborsTransformer``, such as pynndescent's.
-        A copy is used, with its ``n_neighbors`` set to what the scales need.
+        A copy is used, with its ``n_neighbors`` set to what the scales need. It cannot be saved:
+        set ``neighbors=None`` after ``fit``, and the saved model searches exactly.
     device : str
     random_state : int, generator or None
     verbose : bool

@@ -28,7 +28,7 @@ def robust_center(blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
 def varying_columns(blocks: list[Tensor], center: Tensor) -> Tensor:
     """Which columns are not constant."""
     if blocks[0].is_sparse:
-        squares = sum(squared_norms(block.t()) for block in blocks) / sum(map(len, blocks))
+        squares = _weighted_mean((b * b for b in blocks), [center.new_ones(len(b)) for b in blocks])
         return squares > (1 + 1e-12) * center.square()
     return torch.stack([(block != blocks[0][0]).any(0) for block in blocks]).any(0)
 

@@ -135,7 +135,7 @@ class ChaoticEmbedding:
         return [f"{channel}_{name}" for channel in channels for name in settings.statistics]
 
     def _columns(self, rows: Any) -> Any:
-        return rows[:, self.kept_rows] if self.settings.metric == "precomputed" else rows
+        return rows.take(self.kept_rows, 1) if self.settings.metric == "precomputed" else rows
 
     def _spans(self, n_rows: int) -> list[tuple[int, int]]:
         """Blocks of rows that take well under a second, and little memory."""

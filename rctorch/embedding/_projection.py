@@ -67,7 +67,9 @@ def fit_projection(
 
 
 def _centered_product(block: Tensor, center: Tensor, matrix: Tensor) -> Tensor:
-    return block @ matrix - center @ matrix if block.is_sparse else (block - center) @ matrix
+    if block.is_sparse:  # its product runs along the matrix's rows
+        return block @ matrix.contiguous() - center @ matrix
+    return (block - center) @ matrix
 
 
 def _times_covariance(

@@ -48,7 +48,8 @@ def distinct_rows(rows: Any, precomputed: bool) -> tuple[np.ndarray, np.ndarray]
         return np.unique(row_keys(rows), return_index=True, return_inverse=True)[1:]
     twins = (rows == 0).argmax(axis=1)
     distinct, places = np.unique(twins, return_inverse=True)
-    order = np.argsort(row_keys(rows[np.ix_(distinct, distinct)], False), kind="stable")
+    apart = rows if len(distinct) == len(rows) else rows[np.ix_(distinct, distinct)]
+    order = np.argsort(row_keys(apart, False), kind="stable")
     return distinct[order], np.argsort(order)[places]
 
 

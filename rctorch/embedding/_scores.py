@@ -22,11 +22,13 @@ def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError("R-S scores compare classes, but labels holds only one.")
 
     def summarize(block: np.ndarray, first: int) -> tuple[np.ndarray, ...]:
-        same = classes[first : first + len(block), None] == classes
-        return block.sum(1, where=~same), block.sum(1, where=same), block.max(1)
+        by_class = np.add.reduceat(block, sizes.cumsum() - sizes, axis=1)
+        to_own = by_class[np.arange(len(block)), classes[first : first + len(block)]]
+        return by_class.sum(1) - to_own, to_own, block.max(1)
 
     centered = features - features.mean(axis=0)
-    parts = pairwise_distances_chunked(centered, reduce_func=summarize, working_memory=64)
+    grouped = centered[np.argsort(classes)]
+    parts = pairwise_distances_chunked(centered, grouped, reduce_func=summarize, working_memory=8)
     to_others, to_own, farthest = map(np.concatenate, zip(*parts, strict=True))
     if farthest.max() == 0:
         raise ValueError("All rows of features are the same, so there are no distances to score.")

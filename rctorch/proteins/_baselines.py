@@ -8,7 +8,7 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from rctorch._checks import check_memory, check_number
-from rctorch.embedding import laplacian, pairs_within, power_kernel
+from rctorch.embedding import laplacian, pairs_within
 from rctorch.embedding._search import distance_blocks
 from rctorch.proteins._features import coordinates_of
 
@@ -25,8 +25,10 @@ def gnm_fluctuations(structure: Any, cutoff: float = 7.0) -> np.ndarray:
     kirchhoff = laplacian(contacts._replace(values=torch.ones_like(contacts.values)))
     parts = connected_components(kirchhoff, directed=False)[1]
     null_projector = (parts[:, None] == parts) / np.bincount(parts)[parts]
-    inverse = scipy.linalg.inv(kirchhoff.toarray() + null_projector)
-    return inverse.diagonal() - null_projector.diagonal()
+    # With K = Uᵀ U, the diagonal of K⁻¹ holds the squared lengths of the rows of U⁻¹.
+    factor = scipy.linalg.cholesky((kirchhoff + null_projector).T, overwrite_a=True)
+    inverse = scipy.linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
+    return np.square(inverse).sum(axis=1) - null_projector.diagonal()
 
 
 def flexibility_index(structure: Any, sigma: float = 3.0, exponent: float = 3.0) -> np.ndarray:
@@ -35,7 +37,7 @@ def flexibility_index(structure: Any, sigma: float = 3.0, exponent: float = 3.0)
     check_number("exponent", exponent, 0, above=True)
     xyz = torch.from_numpy(coordinates_of(structure))
     rigidity = [
-        (1 / (1 + 1 / power_kernel(block, sigma, exponent))).sum(1)
+        block.div_(sigma).pow_(exponent).add_(1).reciprocal_().sum(1)
         for block in distance_blocks(xyz, xyz)
     ]
     return 1 / torch.cat(rigidity).numpy()
