@@ -19,12 +19,12 @@ from rctorch.estimators._conversion import draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._series_input import check_enough_steps, final_stretch, validated_recordings
 from rctorch.estimators._storage import SavedEstimator
-from rctorch.forcing import ForcedModel, fit_forced_model
+from rctorch.forcing import fit_forced_model
 from rctorch.kinetics import Cores, Drift, Dwells, Kinetics
 from rctorch.kinetics._drift import find_drift
 from rctorch.kinetics._states import choose_cores, read_points, read_states
-from rctorch.series import Coordinates, Periodic, Recordings, Series, read_periods, screen
-from rctorch.transitions import Comparison, FitWarning, Settings, TransitionModel
+from rctorch.series import Coordinates, Periodic, Recordings, read_periods, screen
+from rctorch.transitions import Comparison, Dynamics, FitWarning, Settings, TransitionModel
 
 
 class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
@@ -47,7 +47,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         The penalty per row of data. "auto" is chosen on held-out time.
     noise : "conditional", "pooled" or "reservoir"
         Residuals are drawn from like situations, or from all. "reservoir" is "conditional", and
-        also learns a predictable forcing with second reservoirs, for ``forecast``.
+        also learns a forcing with second reservoirs, which take over where it is predictable.
     noise_scale : "auto" or float
         Multiplies the noise. "auto" is 1, and lets the self-check calibrate the rates.
     self_check : bool
@@ -146,14 +146,19 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             coordinates = Coordinates.fit(series, periods, self.variant != "paper")
             cores = choose_cores(series, coordinates, given)
             series = coordinates.encode_series(series)
-            self._forced = None
+            forced = None
             if self.noise == "reservoir":
                 stretches = [torch.from_numpy(rows).to(device) for rows in series.stretches()]
-                self._forced = fit_forced_model(stretches, seed=seed, verbose=self.verbose)
+                forced = fit_forced_model(stretches, seed=seed, verbose=self.verbose)
             series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
             learner = transitions.Learner(series, cores, coordinates.circles, seed, device)
-            fit = learner.learn(settings, self.self_check, self.verbose)
-            self.module_, self.settings_, self.check_ = fit
+            model, self.settings_, check = learner.learn(settings, self.self_check, self.verbose)
+            dynamics = Dynamics(model, forced)
+            if forced and forced.is_deterministic and self.noise_scale == "auto":
+                reference = transitions.Reference(series, cores)
+                dynamics = dynamics.with_better_generator(reference, seed)
+                check = check and dynamics.compare(reference, seed)
+            self._dynamics, self.check_ = dynamics, check
             self.coordinates_, self.cores_ = coordinates, cores
             self.stable_states_ = coordinates.decode(cores.centres) if given is None else given
             self.drift_ = find_drift(series, cores)
@@ -173,13 +178,17 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     @property
     def forecast_horizon_(self) -> float:
         check_is_fitted(self)
-        return self.dt * float(self._forced.horizon if self._forced else 0)
+        return self.dt * float(self._dynamics.horizon)
+
+    @property
+    def module_(self) -> TransitionModel:
+        check_is_fitted(self)
+        return self._dynamics.model
 
     def sample(self, n_steps: int, n_replicates: int = 1, random_state: Any = None) -> Any:
         """Stationary paths ``(n_replicates, n_steps, d)``; tensors if ``fit`` was given tensors."""
         seed = self._check_request(n_steps, n_replicates, random_state)
-        starts = self.module_.stationary_starts(n_replicates, seed)
-        blocks = self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
+        blocks = self._dynamics.stationary(n_replicates, n_steps, seed, self.verbose)
         return self._collect(blocks, n_replicates, n_steps, self._tensor_device)
 
     def forecast(
@@ -189,9 +198,10 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         seed = self._check_request(n_steps, n_replicates, random_state)
         recordings = validated_recordings(self, X, reset=False)
         history, n_missing = final_stretch(recordings)
+        size, encoded = (n_replicates, n_missing + n_steps), self.coordinates_.encode(history)
         self._check_request(n_missing + n_steps, n_replicates, seed)
-        blocks = self._continuations(history, n_missing + n_steps, n_replicates, seed)
-        paths = self._collect(blocks, n_replicates, n_missing + n_steps, recordings.device)
+        blocks = self._dynamics.continuations(encoded, *size, seed, self.verbose)
+        paths = self._collect(blocks, *size, recordings.device)
         return paths[:, n_missing:]
 
     def transition_probability(
@@ -205,8 +215,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
                 f"X ends with a gap of {n_missing} row(s), so its present state is unknown. "
                 "Cut the gap off, and count n_steps from the last measured row."
             )
-        futures = self._continuations(history, n_steps, n_replicates, seed)
         encoded = self.coordinates_.encode(history)
+        futures = self._dynamics.continuations(encoded, n_replicates, n_steps, seed, self.verbose)
         return transitions.transition_probability(self.cores_, encoded, futures)
 
     def relax(self, starts: Any, n_steps: int) -> Any:
@@ -214,14 +224,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         check_is_fitted(self)
         points = read_points("starts", to_host(starts), self.n_features_in_)
         self._check_request(n_steps, len(points), None)
-        encoded = self.coordinates_.encode(points)
-        blocks: Iterable[Tensor]
-        if forced := self._predictable_forcing:
-            value = torch.from_numpy(encoded).to(forced.recorded.device)
-            no_forcing = value.new_zeros((len(value), n_steps, value.shape[1]))
-            blocks = [forced.drift.integrate(value, no_forcing)]
-        else:
-            blocks = self.module_.blocks(self.module_.resting_starts(encoded), n_steps, noisy=False)
+        blocks = self._dynamics.relaxations(self.coordinates_.encode(points), n_steps)
         device = starts.device if isinstance(starts, Tensor) else None
         return self._collect(blocks, len(points), n_steps, device)
 
@@ -244,8 +247,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         seed = self._check_request(1, 1, random_state)
         recordings = validated_recordings(self, X, reset=False)
         series = self.coordinates_.encode_series(screen(recordings, self.coordinates_.periods))
-        reference = transitions.Reference(series, self.cores_)
-        return reference.compare(self.module_, reference.simulate(self.module_, seed))
+        return self._dynamics.compare(transitions.Reference(series, self.cores_), seed)
 
     def score(self, X: Any, y: None = None) -> float:
         """Minus the mismatch of ``compare(X)``, in tolerances: zero is perfect, and -1 is close."""
@@ -256,45 +258,25 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         seed = self._check_request(1, 1, random_state)
         check_number("level", level, 0.5, 0.9999)
         counted = replace(self.data_kinetics_, level=level)
-        return transitions.model_kinetics(self.module_, self.cores_, counted, seed, self.verbose)
-
-    @property
-    def _predictable_forcing(self) -> ForcedModel | None:
-        return self._forced if self._forced and self._forced.horizon else None
+        generator = self._dynamics.generator
+        return transitions.model_kinetics(generator, self.cores_, counted, seed, self.verbose)
 
     def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
         """Refuse a bad or oversize request, and return its seed."""
         check_is_fitted(self)
         check_number("n_steps", n_steps, 1, integer=True)
         check_number("n_replicates", n_replicates, 1, integer=True)
-        self.module_.loop.check_size(n_replicates, n_steps, bytes_per_value=8)
+        self._dynamics.model.loop.check_size(n_replicates, n_steps, bytes_per_value=8)
         return self._seed if random_state is None else draw_seed(random_state)
-
-    def _continuations(
-        self, history: np.ndarray, n_steps: int, n_paths: int, seed: int
-    ) -> Iterable[Tensor]:
-        encoded = self.coordinates_.encode(history)
-        if forced := self._predictable_forcing:
-            past = torch.from_numpy(encoded).to(forced.recorded.device)
-            return [forced.forecast(past, n_steps, n_paths, seed)]
-        starts = self.module_.starts_after(encoded, n_paths)
-        return self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
 
     def _predictions(self, X: Any) -> tuple[Recordings, np.ndarray]:
         check_is_fitted(self)
         recordings = validated_recordings(self, X, reset=False)
         series = self.coordinates_.encode_series(recordings.series)
         predicted = np.full(recordings.series.values.shape, np.nan, recordings.series.values.dtype)
-        predicted[series.rows()] = self.coordinates_.decode(self._slow_step(series.compact()))
+        slow = self._dynamics.predict(series.compact())
+        predicted[series.rows()] = self.coordinates_.decode(slow)
         return recordings, predicted
-
-    def _slow_step(self, series: Series) -> np.ndarray:
-        if not (forced := self._predictable_forcing):
-            return self.module_.predict(series)
-        values = torch.from_numpy(series.values).to(forced.recorded.device)
-        return forced.drift.integrate(values, torch.zeros_like(values[:, None]))[:, 0].numpy(
-            force=True
-        )
 
     def _collect(
         self, blocks: Iterable[Tensor], n_paths: int, n_steps: int, device: torch.device | None
@@ -326,8 +308,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
 
     def _fitted_state(self) -> dict[str, Any]:
         return input_state(self) | {
-            "module": self.module_.export(),
-            "forced": self._forced and self._forced.export(),
+            "dynamics": self._dynamics.export(),
             "settings": asdict(self.settings_),
             "check": self.check_ and asdict(self.check_),
             "drift": asdict(self.drift_),
@@ -343,16 +324,12 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         restore_input(self, state)
         device = torch.device(self.device)
-        self.module_ = TransitionModel.restore(state["module"]).to(device)
-        self._forced = state["forced"] and ForcedModel.restore(state["forced"]).to(device)
+        self._dynamics = Dynamics.restore(state["dynamics"], device)
         self.settings_, self.drift_ = Settings(**state["settings"]), Drift(**state["drift"])
         self.check_ = state["check"] and Comparison(**state["check"])
-        self.coordinates_, self.cores_ = (
-            Coordinates(**state["coordinates"]),
-            Cores(**state["cores"]),
-        )
+        self.coordinates_ = Coordinates(**state["coordinates"])
+        self.cores_ = Cores(**state["cores"])
         self.stable_states_, self._dwells = state["states"], Dwells(**state["dwells"])
         self._seed, self._single_precision = state["seed"], state["single_precision"]
-        self._tensor_device = {"cpu": torch.device("cpu"), "cuda": device}.get(
-            state["tensor_device"]
-        )
+        devices = {"cpu": torch.device("cpu"), "cuda": device}
+        self._tensor_device = devices.get(state["tensor_device"])

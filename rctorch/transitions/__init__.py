@@ -1,6 +1,7 @@
 """Learn a generator of noise-induced transitions from a standardised series."""
 
 from rctorch.transitions._comparison import Comparison, Reference
+from rctorch.transitions._dynamics import Dynamics
 from rctorch.transitions._findings import FitWarning, findings
 from rctorch.transitions._inference import model_kinetics, transition_probability
 from rctorch.transitions._model import TransitionModel
@@ -12,6 +13,7 @@ from rctorch.transitions._settings import Settings
 __all__ = [
     "PAPER_SETTINGS",
     "Comparison",
+    "Dynamics",
     "FitWarning",
     "Learner",
     "Reference",

@@ -17,8 +17,9 @@ Floats = NDArray[np.floating]
 Integers = NDArray[np.int64]
 
 _MOST_ROUNDS = 5
-# Standard errors within which a model is left alone. One with no memory has less to get wrong.
-_TRUST, _TRUST_WITHOUT_MEMORY = 1.0, 2.0
+# Standard errors within which a model is left alone. One with no memory has less to get wrong,
+# and stretches shorter than a dwell hide most transitions from the count but not from the model.
+_TRUST, _WIDE_TRUST = 1.0, 2.0
 _CLOSE_ENOUGH = 0.3
 _SLOPE_START = 0.15  # of the way to the next state
 
@@ -112,7 +113,8 @@ def _calibrate(
     excess, error = log_rate_ratios(generated, data, axis)
     overall = np.divide(*log_rate_ratios(generated, data, None))
     misfit = max(abs(overall), np.abs(excess * seen / error).max())
-    trust = _TRUST if model.has_memory else _TRUST_WITHOUT_MEMORY
+    is_censored = reference.series.typical_length * data.rate < 1
+    trust = _TRUST if model.has_memory and not is_censored else _WIDE_TRUST
     if misfit <= trust:
         return model, paths
     # A sound model knows more than the count, because near misses inform it. The further it lies

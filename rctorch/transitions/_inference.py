@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from rctorch.kinetics import Cores, Dwells, Kinetics
 from rctorch.series import Series
-from rctorch.transitions._model import TransitionModel
+from rctorch.transitions._model import PathSource, TransitionModel
 
 Floats = NDArray[np.floating]
 
@@ -22,7 +22,7 @@ _N_RESAMPLES, _MOST_RESAMPLE_STEPS = 48, 2**19
 _FEWEST_TO_RESAMPLE, _MOST_TO_RESAMPLE = 10, 400
 
 
-def simulated_dwells(model: TransitionModel, cores: Cores, n_steps: int, seed: int) -> Dwells:
+def simulated_dwells(model: PathSource, cores: Cores, n_steps: int, seed: int) -> Dwells:
     """The dwells in ``n_steps`` of generated time. Paths are dropped batch by batch."""
     n_batches = -(-n_steps * cores.centres.shape[1] // _BATCH_VALUES)
     length = max(n_steps // (n_batches * _N_PATHS), 8 * cores.window)
@@ -32,7 +32,7 @@ def simulated_dwells(model: TransitionModel, cores: Cores, n_steps: int, seed: i
 
 
 def model_kinetics(
-    model: TransitionModel, cores: Cores, counted: Kinetics, seed: int, verbose: bool = False
+    model: PathSource, cores: Cores, counted: Kinetics, seed: int, verbose: bool = False
 ) -> Kinetics:
     """The kinetics of long generated paths, with intervals.
 
@@ -50,8 +50,11 @@ def model_kinetics(
 
     # Pooled noise has one leaf, which says nothing about the drift. With very many transitions,
     # the model's own imperfection outweighs chance.
-    has_leaves = len(model.loop.noise.leaf_sizes) > 1
-    if has_leaves and _FEWEST_TO_RESAMPLE <= n_counted <= _MOST_TO_RESAMPLE:
+    if (
+        isinstance(model, TransitionModel)
+        and len(model.loop.noise.leaf_sizes) > 1
+        and _FEWEST_TO_RESAMPLE <= n_counted <= _MOST_TO_RESAMPLE
+    ):
         length = min(12 * n_samples, _MOST_RESAMPLE_STEPS)
         copies = _resampled_models(model, seed, verbose)
         draws = [

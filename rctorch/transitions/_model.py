@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,6 +18,12 @@ from rctorch.transitions._driving import DrivenSeries
 _VALUES_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}
 _LEAST_BLOCK = 256
 _SETTLING_STEPS = 200
+
+
+class PathSource(Protocol):
+    """Whatever generates stationary paths ``(n_paths, n_steps, d)``."""
+
+    def simulate(self, n_paths: int, n_steps: int, seed: int) -> np.ndarray: ...
 
 
 class TransitionModel(nn.Module):

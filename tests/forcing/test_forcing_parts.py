@@ -63,7 +63,7 @@ def test_smooth_forcing_survives_thinning(stride):
 
 @pytest.mark.parametrize("stride", [1, 4])
 def test_a_free_run_in_blocks_equals_one_in_a_single_piece(model, stride):
-    forced = model._forced
+    forced = model._dynamics.forced
     loop = forced.loops[0]
     start = (loop, forced.start_tails[:5], forced.start_states[0, :5, : loop.reservoir.n_units])
     whole, _ = next(run_freely(*start, 24, stride, 1.0, seed=0))
@@ -117,7 +117,7 @@ def test_a_drift_that_is_no_cubic_is_recovered():
 def test_the_module_names_bad_input(model, path):
     with pytest.raises(ValueError, match="finite float64"):
         fit_forced_model([column(path).float()])
-    forced = ForcedModel.restore(model._forced.export())
+    forced = ForcedModel.restore(model._dynamics.forced.export())
     with pytest.raises(ValueError, match=r"shape \(T, 1\)"):
         forced.forecast(torch.tensor(path), 5)
     with pytest.raises(MemoryError, match="fewer paths"):

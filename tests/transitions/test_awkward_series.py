@@ -119,6 +119,11 @@ def test_a_forecast_runs_through_a_final_gap(model, well):
     np.testing.assert_array_equal(late, model.forecast(well, 7)[:, 2:])
 
 
+def test_a_history_far_outside_the_training_range_is_named(model, well):
+    with pytest.warns(FitWarning, match="far outside the range"):
+        model.forecast(well + 10, 5)
+
+
 REFUSED = {
     "Column 0 only rises": lambda x: np.c_[np.arange(len(x)) * 0.01, x],
     "Column 'age' only falls": lambda x: pd.DataFrame({"x": x, "age": -np.arange(len(x))}),
