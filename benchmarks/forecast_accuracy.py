@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks._report import print_header, print_row
-from rctorch import datasets, systems
+from rctorch import datasets, kinetics, systems
 from rctorch.estimators import NoiseTransitionRC
 from rctorch.forcing import PublishedMethod
 from rctorch.transitions import FitWarning
@@ -142,6 +142,22 @@ def report_random_forcing(seed):
         print_row(name, ", ".join(f"{fit(path, seed).forecast_horizon_ / DT:g}" for path in paths))
 
 
+def report_long_run_rates(seed):
+    """The mean error of the rate in ``sample``, against 100 long paths of the true system."""
+
+    def rate(paths):
+        return kinetics.measure(paths, states=[-1, 1], window=1).rate
+
+    print_header("Error of the long-run rate, %", 'noise="reservoir"', "Default noise", "Counting")
+    for name in ("Lorenz-63", "mixed-frequency"):
+        paths, rates = CASES[name].system(20_000, 100 + N_PATHS, random_state=seed), []
+        for index, path in enumerate(paths[:N_PATHS]):
+            models = (fit(path, seed + index, noise) for noise in ("reservoir", "conditional"))
+            rates.append([*(rate(m.sample(20_000, 100)) for m in models), rate(path[:N_TRAINING])])
+        errors = np.abs(np.array(rates) / rate(paths[N_PATHS:]) - 1)
+        print_row(name, *(100 * errors.mean(axis=0)).tolist())
+
+
 def report_the_papers_transition(seed):
     """The paper's Figure 3: its own path, from step 2,200, with ten seeds of each method."""
     path = datasets.fetch_lorenz63_forced().data
@@ -169,7 +185,11 @@ def published(training, past, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    others = {"random": report_random_forcing, "paper": report_the_papers_transition}
+    others = {
+        "random": report_random_forcing,
+        "rates": report_long_run_rates,
+        "paper": report_the_papers_transition,
+    }
     parser.add_argument("cases", nargs="*", help=f"any of {[*CASES, *others]}")
     parser.add_argument("--seed", type=int, default=SEED)
     arguments = parser.parse_args()
