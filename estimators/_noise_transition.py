@@ -156,7 +156,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             dynamics = Dynamics(model, forced)
             if forced and forced.is_deterministic and self.noise_scale == "auto":
                 reference = transitions.Reference(series, cores)
-                dynamics = dynamics.with_better_generator(reference, seed)
+                dynamics = dynamics.with_forced_sampling(reference, seed)
                 check = check and dynamics.compare(reference, seed)
             self._dynamics, self.check_ = dynamics, check
             self.coordinates_, self.cores_ = coordinates, cores

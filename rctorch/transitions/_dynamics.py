@@ -51,14 +51,13 @@ class Dynamics:
     def generator(self) -> TransitionModel | ForcedModel:
         return self.forced if self.forced and self.samples_forcing else self.model
 
-    def with_better_generator(self, reference: Reference, seed: int) -> "Dynamics":
-        """Let the learned forcing sample, unless its paths are clearly the worse.
+    def with_forced_sampling(self, reference: Reference, seed: int) -> "Dynamics":
+        """Let the learned forcing sample, unless its free runs die down or blow up.
 
-        The other model gets a head start, as it was calibrated on these very transitions.
+        Nothing else is judged: they rightly reach wells that a short recording never saw.
         """
         forced = replace(self, samples_forcing=True)
-        wins = forced.compare(reference, seed).mismatch < 2 * self.compare(reference, seed).mismatch
-        return forced if wins else self
+        return forced if 0.8 < forced.compare(reference, seed).step_ratio < 1.25 else self
 
     def compare(self, reference: Reference, seed: int) -> Comparison:
         return reference.compare(self.generator, reference.simulate(self.generator, seed))

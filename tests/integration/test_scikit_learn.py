@@ -38,14 +38,16 @@ def test_a_clone_is_unfitted_and_fits_to_the_same_result(transformer, table):
 
 
 def test_a_pickled_pipeline_gives_the_same_result(transformer, table):
-    pipeline = make_pipeline(StandardScaler(), transformer).fit(table[:400])
+    pipeline = make_pipeline(StandardScaler(), transformer).fit(table.iloc[:400])
     copy = pickle.loads(pickle.dumps(pipeline))
-    assert np.array_equal(copy.transform(table[400:]), pipeline.transform(table[400:]))
+    assert np.array_equal(copy.transform(table.iloc[400:]), pipeline.transform(table.iloc[400:]))
 
 
 def test_pandas_output_keeps_the_index_and_names_the_columns(transformer, table):
-    expected = clone(transformer).fit(table).transform(table[100:])
-    result = clone(transformer.set_output(transform="pandas")).fit(table).transform(table[100:])
+    expected = clone(transformer).fit(table).transform(table.iloc[100:])
+    result = (
+        clone(transformer.set_output(transform="pandas")).fit(table).transform(table.iloc[100:])
+    )
     assert result.index.equals(table.index[100:])
     assert list(result.columns) == list(transformer.fit(table).get_feature_names_out())
     assert np.array_equal(result, expected)

@@ -40,7 +40,11 @@ def transitions():
 
 def forced():
     x = systems.lorenz63_well(3000, random_state=0)
-    return NoiseTransitionRC(24, noise="reservoir", random_state=0).fit(x)
+    model = NoiseTransitionRC(24, noise="reservoir", random_state=0).fit(x)
+    part = model._dynamics.forced  # two of its starts will do, and keep the file small
+    part.start_values, part.start_tails = part.start_values[:2], part.start_tails[:2]
+    part.start_states = part.start_states[:, :2]
+    return model
 
 
 BUILDERS = {

@@ -104,7 +104,7 @@ def test_one_huge_spike_is_named_and_left_out(well):
 
 
 def test_a_gap_a_hole_in_the_index_and_two_recordings_are_the_same(well):
-    holed = pd.Series(well, index=clock(len(well)))
+    holed = pd.Series(well, index=clock(len(well)), copy=True)
     holed.iloc[3000:3050] = np.nan
     model = fit([well[:3000], well[3050:]])
     for X in (holed, holed.dropna()):
