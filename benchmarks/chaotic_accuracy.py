@@ -1,7 +1,7 @@
 """TEPCTransformer beside plain baselines: ``python -m benchmarks.chaotic_accuracy``.
 
 Balanced accuracy in per cent, over shuffled 5-fold splits. Everything is fitted on the training
-folds alone. Name sections to run only those: tables, integrators, sequences.
+folds alone. Name sections to run only those: tables, options, integrators, sequences.
 """
 
 import sys
@@ -26,6 +26,7 @@ from rctorch.embedding import log_spectra
 from rctorch.estimators import TEPCTransformer, TrajectoryClassifier
 
 FOLDS = RepeatedStratifiedKFold(n_splits=5, n_repeats=3, random_state=0)
+ONE_SHUFFLE = RepeatedStratifiedKFold(n_splits=5, n_repeats=1, random_state=0)
 CLASSIFIERS = {
     "Random forest": RandomForestClassifier(random_state=0),
     # Fewer, smaller trees than the default, which takes hours on the raw columns.
@@ -65,12 +66,12 @@ def few_labels(train, known, test, truth, n_draws=20):
     return np.mean(scores)
 
 
-def evaluate(transformer, X, y):
+def evaluate(transformer, X, y, classifiers=CLASSIFIERS, folds=FOLDS):
     scores = defaultdict(list)
-    for fold, (training, testing) in enumerate(FOLDS.split(X, y)):
+    for fold, (training, testing) in enumerate(folds.split(X, y)):
         fitted = clone(transformer)
         train, test = fitted.fit_transform(X[training]), fitted.transform(X[testing])
-        for name, classifier in CLASSIFIERS.items():
+        for name, classifier in classifiers.items():
             if name == "Gradient boosting" and fold >= 5:  # it is the slowest by far
                 continue
             guessed = clone(classifier).fit(train, y[training]).predict(test)
@@ -93,8 +94,32 @@ def tables():
             print_row(name, *(f"{score:.1f}" for score in row), f"{row[-1] - max(row[:3]):+.1f}")
 
 
-def score(X, y, *steps):
-    scores = cross_val_score(make_pipeline(*steps), X, y, cv=FOLDS, scoring="balanced_accuracy")
+def options():
+    """One change from the defaults at a time, towards the paper's method."""
+    loaded = [TABLES[name]() for name in ("EEG, five sets", "Chu", "PBMC", "Buettner")]
+    print_header("Change", "KNN", FEW_LABELS)
+    for change in [
+        {},
+        {"coupling": 0},
+        {"n_components": None},
+        {"filtration": "equal_width"},
+        {"edges": "binary", "normalize": False},
+        {"start": "random"},
+        {"start": "perturbative"},
+        {"n_steps": 400},
+        {"statistics": ("mean", "std", "var", "min", "max", "median")},
+        {"oscillator": "lorenz60"},
+        {"oscillator": "rossler"},
+        {"oscillator": "chen"},
+    ]:
+        model, knn = TEPCTransformer(**change), {"KNN": CLASSIFIERS["KNN"]}
+        scores = [list(evaluate(model, X, y, knn, ONE_SHUFFLE).values()) for X, y in loaded]
+        name = ", ".join(f"`{key}={value!r}`" for key, value in change.items()) or "None"
+        print_row(name, *(f"{score:.1f}" for score in np.mean(scores, axis=0)))
+
+
+def score(X, y, *steps, folds=FOLDS):
+    scores = cross_val_score(make_pipeline(*steps), X, y, cv=folds, scoring="balanced_accuracy")
     return f"{100 * scores.mean():.1f}"
 
 
@@ -106,7 +131,7 @@ def integrators():
         X, y = TABLES[name]()
         models = TEPCTransformer(), TEPCTransformer.from_preset("cells")
         steps = [clone(m).set_params(method=method) for m in models for method in ("rk4", "rk2")]
-        print_row(name, *(score(X, y, step, forest) for step in steps))
+        print_row(name, *(score(X, y, step, forest, folds=ONE_SHUFFLE) for step in steps))
 
 
 def sequences():
@@ -119,6 +144,6 @@ def sequences():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="umap")
-    for section in (tables, integrators, sequences):
+    for section in (tables, options, integrators, sequences):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()

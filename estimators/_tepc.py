@@ -69,7 +69,7 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     start : {"data", "perturbative", "random"}
         "data" moves x by one of the row's coordinates or, in a structure, all by its degrees.
         "perturbative" runs the network once per row, with that row at one and the rest at zero.
-        "random" draws each start from the seed and a hash of the row.
+        "random" draws each variable from [0, 1), by the seed and a hash of the row.
     n_replicas : int or "auto"
         Differently started copies of each network: 10, or one per scale in a structure.
     n_steps : int or "auto"

@@ -1,5 +1,6 @@
 """Topology-enabled predictions from chaos, from rows to features."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -168,31 +169,29 @@ class ChaoticEmbedding:
         if self.settings.starts_from_degrees:
             return _mean_and_deviation(self._looseness(graphs))
         n_channels = self.settings.n_replicas * len(graphs)
-        mixing = _starts.channel_mixing(coordinates, n_channels, self.seed)
+        principal = self.wiring.space.projection.reduced
+        mixing = _starts.channel_mixing(coordinates, principal, n_channels, self.seed)
         return mixing.unflatten(1, (-1, len(graphs))).permute(2, 0, 1).contiguous()
 
     def _starts(self, rows: Any, coordinates: Tensor, graphs: list[Graph]) -> list[Tensor]:
         """The start at each scale, ``(replicas, rows, variables)``."""
-        shape = (
-            len(graphs),
-            len(coordinates),
-            self.settings.n_replicas,
-            len(self.oscillator.start),
-        )
+        n_variables = len(self.oscillator.start)
+        shape = (len(coordinates), len(graphs), self.settings.n_replicas, n_variables)
         if self.settings.start == "perturbative":
-            return list(coordinates.new_ones(shape, dtype=torch.float32).transpose(1, 2))
-        if self.settings.starts_from_degrees:
-            scores = (self._looseness(graphs) - self.start_map[0]) / self.start_map[1]
-            offsets = _STRUCTURE_OFFSET * scores[..., None]
-            return [_starts.offset_start(self.oscillator, offsets)] * len(graphs)
-        if self.settings.start == "random":
+            starts = coordinates.new_ones(shape)
+        elif self.settings.start == "random":
             keys = row_keys(rows, self.settings.metric != "precomputed", np.float32)
-            draws = uniform_draws(keys, self.seed, shape[0] * shape[2] * shape[3])
-            parts = (2 * torch.from_numpy(draws).to(coordinates) - 1).chunk(len(graphs), dim=1)
+            draws = uniform_draws(keys, self.seed, math.prod(shape[1:]))
+            starts = torch.from_numpy(draws).to(coordinates).view(shape)
+        elif self.settings.starts_from_degrees:
+            scores = (self._looseness(graphs) - self.start_map[0]) / self.start_map[1]
+            offsets = _STRUCTURE_OFFSET * scores[:, None, :, None]
+            starts = _starts.offset_start(self.oscillator, offsets).expand(shape)
         else:  # only the first variable is moved
-            offsets = _SAMPLE_OFFSET * coordinates @ self.start_map
-            parts = torch.nn.functional.pad(offsets[..., None], (0, shape[3] - 1)).unbind()
-        return [_starts.offset_start(self.oscillator, part.reshape(shape[1:])) for part in parts]
+            offsets = (_SAMPLE_OFFSET * coordinates @ self.start_map).transpose(0, 1)
+            offsets = torch.nn.functional.pad(offsets[..., None], (0, n_variables - 1))
+            starts = _starts.offset_start(self.oscillator, offsets)
+        return list(starts.float().permute(1, 2, 0, 3))
 
     def _embed(self, points: Tensor, graphs: list[Graph], starts: list[Tensor]) -> Tensor:
         paths = [

@@ -11,16 +11,18 @@ from torch import Tensor
 from rctorch.oscillators import Oscillator, OscillatorNetwork
 
 _LARGEST_OFFSET = 3.0
+_LEADING = 5
 _FAINT, _EMPTY = 0.2, 0.003
 _EXPERIMENTS_AT_ONCE = 40
 
 
-def channel_mixing(coordinates: Tensor, n_channels: int, seed: int) -> Tensor:
+def channel_mixing(coordinates: Tensor, principal: bool, n_channels: int, seed: int) -> Tensor:
     """``(n_coordinates, n_channels)``: turns rows of length 1 into one offset of size 1 a channel.
 
     Where there are enough channels, each coordinate gets its own, which suits trees. The others
-    get random rotations of the leading coordinates. A faint coordinate is amplified and an empty
-    one is left out, so that no channel holds mere rounding.
+    get random rotations of the coordinates or, if these are ``principal`` components, of the
+    leading five. A faint coordinate is amplified and an empty one is left out, so that no channel
+    holds mere rounding.
     """
     unit = math.sqrt(coordinates.shape[1])
     sizes = unit * coordinates.clamp(-1, 1).square().mean(0).sqrt()
@@ -28,7 +30,7 @@ def channel_mixing(coordinates: Tensor, n_channels: int, seed: int) -> Tensor:
     n_own = len(used) if n_channels >= len(used) else 0
     directions = np.eye(len(used), n_channels)
     if n_spare := n_channels - n_own:
-        size = min(n_own, n_spare) or len(used)
+        size = min(n_own, _LEADING) if principal and n_own else len(used)
         draws = np.random.default_rng(seed).normal(size=(-(-n_spare // size), size, size))
         directions[:size, n_own:] = np.hstack(list(np.linalg.qr(draws).Q))[:, :n_spare]
     gains = unit * (_FAINT / sizes[used, None]).clamp(min=1)
@@ -43,14 +45,11 @@ def looseness(degrees: Tensor) -> Tensor:
 
 
 def offset_start(oscillator: Oscillator, offsets: Tensor) -> Tensor:
-    """The oscillator's start plus bounded ``offsets``, ``(n, replicas, variables or 1)``.
-
-    Returns float32 states, ``(replicas, n, variables)``.
-    """
+    """The oscillator's start plus bounded ``offsets``, ``(..., variables or 1)``."""
     bounded = _LARGEST_OFFSET * torch.tanh(offsets / _LARGEST_OFFSET)
     if oscillator.spread is not None:
         bounded = bounded * offsets.new_tensor(oscillator.spread)
-    return (offsets.new_tensor(oscillator.start) + bounded).float().transpose(0, 1)
+    return offsets.new_tensor(oscillator.start) + bounded
 
 
 def perturbative_trajectories(

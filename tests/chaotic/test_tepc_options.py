@@ -8,7 +8,7 @@ import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist
 from sklearn import config_context
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
 from sklearn.pipeline import make_pipeline
@@ -218,6 +218,12 @@ def test_every_column_reaches_the_starts(n_replicas):
     model = TEPCTransformer(coupling=0, n_replicas=n_replicas).fit(POINTS)
     nudged = model.transform(POINTS[0] + np.eye(8))
     assert (np.abs(nudged - model.transform(POINTS[:1])).max(axis=1) > 1e-3).all()
+
+
+def test_random_starts_learn_from_the_graph_alone():
+    X, y = load_digits(return_X_y=True)
+    pipeline = make_pipeline(TEPCTransformer(start="random"), KNeighborsClassifier())
+    assert pipeline.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
 
 
 def test_trajectories_refuse_to_be_a_table():
