@@ -139,10 +139,11 @@ def test_the_papers_own_transition_is_caught():
     assert abs(announced_by(fitted(path[:2200]), path[:2200], 300) - true) <= 5
 
 
-def test_a_few_transitions_give_the_true_rate(model):
+def test_a_recording_with_no_transition_gives_the_true_rate():
+    one_well = systems.lorenz63_well(2000, 5, random_state=8)[1]
+    assert kinetics.measure(one_well, states=[-1, 1]).n_transitions == 0
     truth = systems.lorenz63_well(10_000, 60, random_state=1)
-    paths = model.sample(10_000, 60)
-    assert model.data_kinetics_.n_transitions < 5
+    paths = fitted(one_well).sample(10_000, 60)
     generated, true = (kinetics.measure(X, states=[-1, 1]).rate for X in (paths, truth))
     assert generated == pytest.approx(true, rel=0.25)
     assert np.diff(paths, axis=1).std() == pytest.approx(np.diff(truth, axis=1).std(), rel=0.03)
