@@ -7,13 +7,6 @@ import numpy as np
 import torch
 
 
-def to_host(data: Any) -> Any:
-    """Turn a tensor into a NumPy array for validation; leave anything else as it is."""
-    if not isinstance(data, torch.Tensor):
-        return data
-    return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
-
-
 def like_input(result: torch.Tensor, data: Any) -> Any:
     """Return a tensor on the device of ``data`` if that is a tensor, and an array otherwise."""
     if isinstance(data, torch.Tensor):
