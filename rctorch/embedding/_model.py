@@ -118,9 +118,10 @@ class ChaoticEmbedding:
         """
         placed = self.wiring.space.place(self._columns(_canonical(rows)))
         kept = torch.from_numpy(self.kept_rows).to(self.device)
+        graphs = [graph.select(graph.values > 0) for graph in self.wiring.graphs(placed.points)]
         return [
             Graph(g.row_starts, kept[g.columns], g.values, self.n_training_rows).to_scipy()
-            for g in self.wiring.graphs(placed.points)
+            for g in graphs
         ]
 
     def feature_names(self) -> list[str]:

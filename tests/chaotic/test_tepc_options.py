@@ -106,6 +106,7 @@ def test_graphs_are_the_papers_equations_on_scipys_distances(metric, sparse):
             model.set_params(filtration="equal_width", scales=4, edges="binary").fit(given)
             levels = equal_width_filtration(values, 4)
             for graph, level in zip(model.graphs(given), levels, strict=True):
+                assert graph.nnz == len(level.values)
                 np.testing.assert_allclose(graph.toarray(), level.to_scipy().toarray(), atol=1e-8)
 
 
