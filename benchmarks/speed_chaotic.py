@@ -118,14 +118,19 @@ def transformer():
         make_blobs(21_000, 100, centers=20, cluster_std=6, random_state=0)[0], [20_000]
     )
     X, new = X.astype(np.float32), new.astype(np.float32)
-    ours, theirs = TEPCTransformer(), UMAP()  # with no seed, UMAP runs on every core
-    print_header("Work", "umap-learn, s", "TEPCTransformer, s", "Times faster", "Target")
+    # With no seed, UMAP runs on every core. Its newer layout method is not yet its default.
+    ours = TEPCTransformer()
+    peers = {"default": UMAP(compatibility_layout=True), "newer": UMAP(compatibility_layout=False)}
+    names = "umap-learn, s", "TEPCTransformer, s", "Times faster", "Target"
+    print_header("Work", "UMAP's layout", *names)
     for name, call, repeats in [
         ("`fit_transform`, 20,000 x 100", lambda model: model.fit_transform(X), 1),
         ("`transform`, 1,000 rows", lambda model: model.transform(new), 3),
     ]:
-        slow, fast = best_time(partial(call, theirs), repeats), best_time(partial(call, ours))
-        print_row(name, slow, fast, slow / fast, 3)
+        fast = best_time(partial(call, ours), 5)
+        for layout, peer in peers.items():
+            slow = best_time(partial(call, peer), repeats)
+            print_row(name, layout, slow, fast, slow / fast, 3)
 
 
 def topology():
@@ -204,7 +209,7 @@ def calls():
 SECTIONS = [oscillators, limit, transformer, topology, proteins, cold, calls]
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "Sparse")
+    warnings.filterwarnings("ignore", "Sparse|Graph is not fully connected")
     print(f"{torch.get_num_threads()} threads")
     for section in SECTIONS:
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:

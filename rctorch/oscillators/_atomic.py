@@ -24,6 +24,17 @@ def increment(typing: Any, counters: Any, index: Any) -> Any:
 
 
 @intrinsic
+def raise_to(typing: Any, counters: Any, index: Any, value: Any) -> Any:
+    """Make an int64 counter at least ``value``, and return what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.atomic_rmw("max", address, arguments[2], "acq_rel")
+
+    return types.int64(counters, types.intp, types.int64), generate
+
+
+@intrinsic
 def read(typing: Any, counters: Any, index: Any) -> Any:
     """Read a counter. All that was written before it was raised is then visible."""
 

@@ -14,7 +14,7 @@ from rctorch.oscillators._problem import Problem, Tableau
 _RESPONDING = 12_000  # numbers of driven nodes that pass through all of time together
 _WORK_PER_ROUND = 2e9  # multiply-adds that a task does before Ctrl-C gets its turn
 _WORTH_A_THREAD = 2e7
-_BLOCKS_PER_THREAD = 8  # with fewer, threads that share a stage mostly wait for each other
+_BLOCKS_PER_THREAD = 2  # with fewer, threads that share a stage mostly wait for each other
 
 
 def integrate_fused(problem: Problem, field: int, tableau: Tableau, substeps: int) -> Tensor:
@@ -53,11 +53,11 @@ def integrate_fused(problem: Problem, field: int, tableau: Tableau, substeps: in
         workspace = np.empty((_kernel.N_ROWS, len(state) + WIDEST), state.dtype)
         workspace[0, : len(state)] = state
         _kernel.prepare(workspace, edges[0], edges[2], width)
-        counters = np.zeros(_kernel.N_COUNTERS, np.int64)
+        counters = np.zeros(_kernel.CLAIMS + n_sharing * _kernel.LINE, np.int64)
         counters[_kernel.LEFT] = 1 - n_sharing
         place = ((nodes.start * n_replicas + replicas.start) * n_variables, width, start[0].size)
-        arguments = (equation, edges, method, ticks, workspace, counters, drivers, out, place)
-        ends = in_threads(lambda _: _kernel.advance(*arguments), range(n_sharing))
+        advance = partial(_kernel.advance, equation, edges, method, ticks, workspace, counters)
+        ends = in_threads(lambda part: advance(part, drivers, out, place), range(n_sharing))
         carried[index] = workspace[max(ends), : len(state)].copy()
 
     ticks_per_round = max(1, int(_WORK_PER_ROUND * len(tasks) / work))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rctorch._fused import formula, kernel
-from rctorch.oscillators._atomic import increment, read
+from rctorch.oscillators._atomic import increment, raise_to, read
 from rctorch.oscillators._compiled_field import apply_field
 from rctorch.oscillators._gather import WIDEST, gather
 from rctorch.oscillators._problem import between, diffusion
@@ -11,8 +11,10 @@ from rctorch.oscillators._problem import between, diffusion
 BLOCK = 1024  # numbers that pass through a stage together, within the first-level cache
 # Rows of the workspace: 0 to 2 take turns as the step's origin, this stage and the next.
 TOTAL, DEGREE, BEFORE, AFTER, N_ROWS = 3, 4, 5, 6, 7
-CLAIMED, FINISHED, LEFT, N_COUNTERS = 0, 16, 32, 33  # a cache line apart
+LINE = 16  # counters lie this far apart, so that no two share a cache line
+FINISHED, LEFT, CLAIMS = 0, LINE, 2 * LINE
 _PATIENCE = 3_000_000  # reads of a counter: about a millisecond
+_MOST_LONG_WAITS = 12  # a page fault or a late start causes a few
 
 
 @kernel
@@ -39,15 +41,17 @@ def advance(
     ticks: tuple[int, int],
     workspace: np.ndarray,
     counters: np.ndarray,
+    own_part: int,
     drivers: np.ndarray,
     out: np.ndarray,
     place: tuple[int, int, int],
 ) -> int:
     """Advance ``workspace[0]`` over a range of substeps, and return the row where it ends.
 
-    Each whole step goes to ``out``. Any number of threads may run one undriven call together:
-    each claims the next block of nodes, and waits only for blocks that are being worked on.
-    A long wait means that the cores are busy, so that thread leaves, with -1, unless it is the
+    Each whole step goes to ``out``. Several threads may run one undriven call together. The nodes
+    are cut into a part per thread, each with a counter from ``CLAIMS`` on. In every stage a thread
+    claims its own part, which stays in its cache, and then any that no other thread has come for.
+    Many long waits mean that the cores are busy, so that thread leaves, with -1, unless it is the
     last: ``counters[LEFT]`` starts at one minus the number of threads.
     """
     field, constants, coupling, mixing, n_variables = equation
@@ -57,7 +61,6 @@ def advance(
     real = workspace.dtype.type
     n_nodes, n_stages, driven = len(row_starts) - 1, tableau.shape[1], len(drivers) > 0
     block = max(1, BLOCK // width)
-    n_blocks = -(-n_nodes // block)
     total, degree = workspace[TOTAL], workspace[DEGREE]
     before, after = workspace[BEFORE], workspace[AFTER]
     pull = np.empty(block * width + WIDEST, workspace.dtype)
@@ -66,7 +69,7 @@ def advance(
         gather((after, drivers[ticks[0] // substeps], offsets, weights), row_starts, width, False)
 
     origin_row, stage_row, next_row = 0, 1, 2
-    claimed, earlier_blocks = increment(counters, CLAIMED), 0
+    n_parts, n_done, long_waits = (len(counters) - CLAIMS) // LINE, 0, 0
     for tick in range(ticks[0], ticks[1]):
         step, substep = divmod(tick, substeps)
         if driven and (substep == 0 or tick == ticks[0]):
@@ -79,39 +82,64 @@ def advance(
             fraction = real((substep + tableau[0, s]) / substeps)
             keep, weight = real(s > 0), real(tableau[1, s])
             by_slope, by_total = real(0 if last else h * tableau[0, s + 1]), real(h if last else 0)
-            while claimed < earlier_blocks + n_blocks:
-                waited = 0
-                while read(counters, FINISHED) < earlier_blocks:
-                    waited += 1
-                node = (claimed - earlier_blocks) * block
-                low, count = np.uintp(node * width), min(block, n_nodes - node) * width
-                if driven:
-                    for i in range(np.uintp(count)):
-                        pull[i] = between(before[low + i], after[low + i], fraction)
-                else:
-                    rows = row_starts[node : node + block + 1]
-                    gather((pull, stage, offsets, weights), rows, width, True)
-                apply_field(field, stage[low:], slope, count // n_variables, constants)
-                strength = coupling[0]
-                if len(mixing):
-                    _add_mixed(slope, strength, mixing, pull, degree[low:], stage[low:], count)
-                    strength = real(0)
-                for i in range(np.uintp(count)):
-                    k = slope[i] + strength * diffusion(pull[i], degree[low + i], stage[low + i])
-                    summed = keep * total[low + i] + weight * k
-                    total[low + i] = summed
-                    following[low + i] = origin[low + i] + (by_slope * k + by_total * summed)
-                if last and substep == substeps - 1:
-                    kept = out[step + 1, first_number + node * stride :]
-                    _keep(following[low:], kept, count // width, width, stride)
-                increment(counters, FINISHED)
-                if waited > _PATIENCE and increment(counters, LEFT) < 0:
+            while not _reaches(counters, n_done * n_parts, _PATIENCE):
+                long_waits += 1
+                if long_waits > _MOST_LONG_WAITS and increment(counters, LEFT) < 0:
                     return -1
-                claimed = increment(counters, CLAIMED)
-            earlier_blocks += n_blocks
+            n_done += 1
+            for turn in range(n_parts):
+                if turn and _reaches(counters, n_done * n_parts, _PATIENCE // 1000):
+                    break
+                part = (own_part + turn) % n_parts
+                claim = CLAIMS + LINE * part
+                if raise_to(counters, claim, n_done) >= n_done:
+                    continue
+                if n_parts > 1:
+                    pull[0] = _fetch(stage)
+                end = n_nodes * (part + 1) // n_parts
+                for node in range(n_nodes * part // n_parts, end, block):
+                    low, count = np.uintp(node * width), min(block, end - node) * width
+                    if driven:
+                        for i in range(np.uintp(count)):
+                            pull[i] = between(before[low + i], after[low + i], fraction)
+                    else:
+                        rows = row_starts[node : min(node + block, end) + 1]
+                        gather((pull, stage, offsets, weights), rows, width, True)
+                    apply_field(field, stage[low:], slope, count // n_variables, constants)
+                    strength = coupling[0]
+                    if len(mixing):
+                        _add_mixed(slope, strength, mixing, pull, degree[low:], stage[low:], count)
+                        strength = real(0)
+                    for i in range(np.uintp(count)):
+                        coupled = diffusion(pull[i], degree[low + i], stage[low + i])
+                        k = slope[i] + strength * coupled
+                        summed = keep * total[low + i] + weight * k
+                        total[low + i] = summed
+                        following[low + i] = origin[low + i] + (by_slope * k + by_total * summed)
+                    if last and substep == substeps - 1:
+                        kept = out[step + 1, first_number + node * stride :]
+                        _keep(following[low:], kept, count // width, width, stride)
+                increment(counters, FINISHED)
             stage_row, next_row = next_row, stage_row
         origin_row, stage_row = stage_row, origin_row
     return origin_row
+
+
+@formula
+def _reaches(counters: np.ndarray, n_finished: int, n_reads: int) -> bool:
+    """Wait for that many parts to be finished, but no longer than ``n_reads``."""
+    while n_reads and read(counters, FINISHED) < n_finished:
+        n_reads -= 1
+    return n_reads > 0
+
+
+@formula
+def _fetch(state: np.ndarray) -> float:
+    """Read what other cores wrote in order, which is far quicker than edge by edge."""
+    total = state[0]
+    for line in range(len(state) // 16):
+        total += state[np.uintp(16 * line)]
+    return total
 
 
 @formula

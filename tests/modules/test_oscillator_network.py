@@ -125,12 +125,13 @@ def test_no_bit_depends_on_threads_or_on_how_work_is_cut(driven, monkeypatch):
     assert network(start, 60, drivers).equal(expected)
 
 
-def test_threads_that_share_one_network_change_no_bit(monkeypatch):
+@pytest.mark.parametrize("n_threads", [2, 7])
+def test_threads_that_share_one_network_change_no_bit(n_threads, monkeypatch):
     sparse = scipy.sparse.random_array((9000, 9000), density=5e-4, dtype="f", rng=0)
     network, start = OscillatorNetwork(sparse, coupling=1), near("lorenz", 9000).float()
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     expected = network(start, 10)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: n_threads)
     assert network(start, 10).equal(expected)
 
 
