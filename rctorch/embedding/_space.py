@@ -153,7 +153,8 @@ class Space:
     def from_state(cls, state: dict[str, Any]) -> "Space":
         points = state["points"]
         points = sparse_tensor(*points) if isinstance(points, tuple) else points
-        return cls(**state | {"projection": Projection(**state["projection"]), "points": points})
+        projection = Projection(**state["projection"])
+        return cls(state["metric"], state["column_factors"], projection, state["reduced"], points)
 
 
 def _scaled(blocks: list[Tensor], factors: Tensor | None) -> list[Tensor]:

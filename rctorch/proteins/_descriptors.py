@@ -57,7 +57,7 @@ def residue_descriptors(structure: Any, with_sequence: bool, device: Any = "cpu"
 
 def _check_spacing(xyz: np.ndarray) -> None:
     spacing = float(nearest_neighbors(xyz[:: len(xyz) // 64 + 1], xyz, 2)[0][:, 1].median())
-    if not 2.5 < spacing < 8:
+    if not 1.7 < spacing < 8:  # all-atom coordinates lie 1.5 Å apart or less
         raise ValueError(
             f"Bonded C-alpha atoms lie 3.8 Å apart, but these points lie {spacing:.3g} apart. "
             "Pass one C-alpha atom per residue, in Å (10 times nanometres), as read_calpha does."
