@@ -4,12 +4,14 @@ python -m benchmarks.speed_transitions [sample] [fit] [measure] [limit]
 """
 
 import itertools
+import operator
 import sys
 import warnings
 from functools import partial
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from benchmarks import _reservoir_peers as peers
 from benchmarks._report import best_time, print_header, print_row
@@ -86,7 +88,11 @@ def limit():
     print_header("threads", "paths", "GFLOP/s", "float32 matrix product", "share")
     for threads in sorted({1, n_threads}):
         torch.set_num_threads(threads)
-        peak = 2 * len(square) ** 3 / best_time(lambda: square @ square) / 1e9
+        with threadpool_limits(threads):
+            fastest = min(
+                best_time(partial(operator.matmul, a, a)) for a in (square, square.numpy())
+            )
+        peak = 2 * len(square) ** 3 / fastest / 1e9
         for n_paths, n_steps in ((1, 100_000), (256, 2000)):
             seconds = best_time(partial(model.sample, n_steps, n_paths))
             reached = operations * n_paths * n_steps / seconds / 1e9

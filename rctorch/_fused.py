@@ -1,8 +1,9 @@
 """The fused schedule: serial numba kernels over the tensors' own memory, on a thread pool."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -23,6 +24,7 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
+_in_pool: ContextVar[bool] = ContextVar("in_pool", default=False)
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
@@ -84,8 +86,25 @@ def in_threads(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     for one call, because a lasting one would be dead in a forked child.
     """
     items = list(items)
-    n_threads = min(torch.get_num_threads(), len(items))
-    if n_threads <= 1:
-        return [task(item) for item in items]
-    with ThreadPoolExecutor(n_threads) as pool:
-        return list(pool.map(task, items))
+    return list(streamed(task, items, len(items), backlog=len(items)))
+
+
+def streamed(
+    task: Callable[[Item], Result], items: Iterable[Item], most_threads: int, backlog: int = 1
+) -> Iterator[Result]:
+    """``in_threads`` for items that are made on the way, of which only ``backlog`` may wait."""
+    n_threads = min(torch.get_num_threads(), most_threads)
+    if n_threads <= 1 or _in_pool.get():
+        yield from map(task, items)
+        return
+    pool = ThreadPoolExecutor(n_threads, initializer=_in_pool.set, initargs=(True,))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(task, item))
+            if len(pending) > n_threads + backlog:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -59,9 +59,7 @@ class Cores:
         # No other core comes closer to a state than this.
         clearance = (1 - self.reach) * np.sort(cdist(centres, centres))[:, :2].max(axis=1)
         rule = Rule(centres, 0.99 * clearance**2, offset, scale, self.window, self.reach, self.hold)
-        entries = find_entries(series, rule)
-        rows = np.flatnonzero(entries != 0)
-        states = entries[rows].astype(np.int64) - 1
+        rows, states = find_entries(series, rule)
         segment = np.searchsorted(series.segments[:, 0], rows, side="right") - 1
         finished = np.diff(segment, append=-1) == 0
         last_rows = series.segments[segment, 1] - (self.window - 1) // 2 - self.hold

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch._fused import bare_kernel, formula, read_only
+from rctorch._fused import bare_kernel, formula, in_threads, read_only
 from rctorch.series import Series
 
 Array = NDArray[Any]
 
+_CHUNK = 2**18
 _TIE = 1e-9  # a sample on a core's very edge is inside, however it was rounded
 
 
@@ -25,13 +26,28 @@ class Rule(NamedTuple):
     hold: int
 
 
-def find_entries(series: Series, rule: Rule) -> NDArray[np.uint8]:
-    """For each row, ``1 + state`` if a dwell begins there, and otherwise zero."""
-    entries = np.zeros(len(series.values), np.uint8)
+def find_entries(series: Series, rule: Rule) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The rows at which dwells begin, and their states.
+
+    Chunks are searched apart, each from a little before its start. A chunk does not know the state
+    that it starts in, so it may report an entry into that state, which is then dropped.
+    """
     rule = rule._replace(window=int(rule.window), reach=float(rule.reach), hold=int(rule.hold))
-    sums, factors = np.zeros(len(rule.scale)), 1 / (rule.window * rule.scale)
-    _mark(read_only(series.values), read_only(series.segments), rule, sums, factors, entries)
-    return entries
+    values, overlap = read_only(series.values), rule.window + rule.hold - 2
+    size = max(_CHUNK, 4 * overlap)
+
+    def search(start: int) -> NDArray[np.int64]:
+        first, stop = max(0, start - overlap), min(start + size, len(values))
+        segments = read_only(series.between(first, stop).segments - first)
+        entries, sums = np.zeros(stop - first, np.uint8), np.zeros(len(rule.scale))
+        _mark(values[first:stop], segments, rule, sums, 1 / (rule.window * rule.scale), entries)
+        rows = np.flatnonzero(entries != 0)
+        return np.stack([rows + first, entries[rows] - 1])
+
+    rows, states = np.hstack(in_threads(search, range(0, max(1, len(values)), size)))
+    segment = np.searchsorted(series.segments[:, 0], rows, side="right")
+    is_new = (np.diff(states, prepend=-1) != 0) | (np.diff(segment, prepend=-1) != 0)
+    return rows[is_new], states[is_new]
 
 
 @formula

@@ -16,12 +16,18 @@ from rctorch.series import Coordinates, Series
 _SAMPLES = 500_000
 _MOST_STATES = 100
 _RETURNS = 8
+_ENOUGH_TRANSITIONS = 30  # to choose the window from a quarter of the samples
 
 
 def choose_cores(
     series: Series, coordinates: Coordinates, states: np.ndarray | None = None
 ) -> Cores:
     """Cores around the user's ``states``, or around those found, sorted."""
+    if states is not None and series.n_samples > _SAMPLES:
+        part = series.portion(_SAMPLES // 4)
+        cores = choose_cores(part, coordinates, states)
+        if cores.dwells(part, coordinates).n_transitions >= _ENOUGH_TRANSITIONS:
+            return cores
     series = coordinates.encode_series(series.portion(_SAMPLES))
     with serial_blas():
         if states is None:

@@ -1,6 +1,8 @@
 """The linear readout, fitted by ridge regression from streamed moments."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import torch
@@ -10,10 +12,10 @@ from torch import Tensor
 
 from rctorch._blas import serial_blas
 from rctorch._checks import check_memory, check_number
-from rctorch._fused import can_fuse, in_threads
+from rctorch._fused import can_fuse, streamed
 from rctorch.reservoir._buffers import SizedByState
 
-_ROWS_PER_PRODUCT = 1024
+_VALUES_PER_PRODUCT, _FEWEST_ROWS = 5 * 2**20, 1024
 _PRODUCTS_AT_ONCE = 8
 
 
@@ -104,18 +106,16 @@ def second_moments(parts: Sequence[Tensor]) -> Tensor:
         rows = torch.cat([ones, *parts], dim=1)
         return rows.T @ rows
     arrays = [np.broadcast_to(1.0, (n_rows, 1)), *(part.numpy(force=True) for part in parts)]
+    size = max(_FEWEST_ROWS, _VALUES_PER_PRODUCT // n_columns)
 
     def product(start: int) -> NDArray[np.float64]:
-        block = np.hstack([array[start : start + _ROWS_PER_PRODUCT] for array in arrays])
+        block = np.hstack([array[start : start + size] for array in arrays])
         return block.T @ block  # NumPy sees the symmetry, and does half the work
 
-    moments = np.zeros((n_columns, n_columns))
-    starts = range(0, n_rows, _ROWS_PER_PRODUCT)
+    starts = range(0, max(1, n_rows), size)
     with serial_blas():
-        for at in range(0, len(starts), _PRODUCTS_AT_ONCE):
-            for term in in_threads(product, starts[at : at + _PRODUCTS_AT_ONCE]):
-                moments += term
-    return torch.from_numpy(moments)
+        terms = streamed(product, starts, min(len(starts), _PRODUCTS_AT_ONCE))
+        return torch.from_numpy(reduce(operator.iadd, terms))
 
 
 def solve_ridge(

@@ -66,7 +66,9 @@ def read_recordings(X: Any) -> Recordings:
     values = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
     starts = np.cumsum([0, *sizes[:-1]])
     holes = [start + _index_breaks(item) for start, item in zip(starts, items, strict=False)]
-    series = Series.from_mask(values, _valid_rows(values), np.concatenate([starts, *holes]))
+    series = Series.from_breaks(values, np.concatenate([starts, *holes]))
+    if not np.isfinite(series.extremes).all():
+        series = Series.from_mask(values, _valid_rows(values), series.segments[:, 0])
     if not series.n_samples:
         raise ValueError(
             "X has no complete row: every one holds a NaN. Drop any column that is empty."
@@ -115,15 +117,12 @@ def _as_floats(item: Any) -> NDArray[np.floating]:
 
 
 def _valid_rows(values: NDArray[np.floating]) -> NDArray[np.bool_]:
-    finite = np.isfinite(values)
-    if finite.all():
-        return np.ones(len(values), bool)
     if (infinite := np.isinf(values).any(axis=1)).any():
         raise ValueError(
             f"X contains infinity, first in row {infinite.argmax()}. "
             "Replace it with NaN, which marks a gap."
         )
-    return finite.all(axis=1)
+    return ~np.isnan(values).any(axis=1)
 
 
 def _index_breaks(item: Any) -> NDArray[np.int64]:

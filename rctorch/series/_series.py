@@ -2,26 +2,34 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
+from rctorch._fused import streamed
+
 _PORTION_PIECES = 8
+_VALUES_AT_ONCE = 2**19  # so that the second pass finds them in the cache
 _FOLD = 1024
 
 
 def column_extremes(values: NDArray[np.floating]) -> NDArray[np.float64]:
     """``(2, d)``: the least and greatest of each column of ``(n, d)``, or NaN if it holds any."""
+    size = _FOLD * max(1, _VALUES_AT_ONCE // (_FOLD * values.shape[1]))
+    cuts = {*range(0, len(values), size), len(values) - len(values) % _FOLD, len(values)}
+    pieces = [values[start:stop] for start, stop in pairwise(sorted(cuts))]
+    parts = np.array(list(streamed(_extremes, pieces, len(values) // size, len(pieces))))
+    return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)], np.float64)
+
+
+def _extremes(values: NDArray[np.floating]) -> list[NDArray[np.floating]]:
     # NumPy reduces narrow rows slowly, so many are laid side by side first.
-    n_wide, d = len(values) - len(values) % _FOLD, values.shape[1]
-    extremes = []
-    for pick in (np.minimum, np.maximum):
-        wide = (
-            [pick.reduce(values[:n_wide].reshape(-1, _FOLD * d)).reshape(-1, d)] if n_wide else []
-        )
-        extremes.append(pick.reduce(np.concatenate([*wide, values[n_wide:]])))
-    return np.array(extremes, np.float64)
+    d = values.shape[1]
+    fold = _FOLD if d > 1 and values.flags.c_contiguous and not len(values) % _FOLD else 1
+    wide = values.reshape(-1, fold * d)
+    return [pick.reduce(pick.reduce(wide).reshape(fold, d)) for pick in (np.minimum, np.maximum)]
 
 
 @dataclass(frozen=True)
@@ -42,14 +50,19 @@ class Series:
         return cls(paths.reshape(-1, n_columns), np.stack([starts, starts + n_steps], axis=1))
 
     @classmethod
+    def from_breaks(cls, values: NDArray[np.floating], breaks: NDArray[np.int64]) -> "Series":
+        """All rows, cut before each one in ``breaks``."""
+        edges = np.unique(np.concatenate([[0, len(values)], breaks])).astype(np.int64)
+        return cls(values, np.stack([edges[:-1], edges[1:]], axis=1))
+
+    @classmethod
     def from_mask(
         cls, values: NDArray[np.floating], valid: NDArray[np.bool_], breaks: NDArray[np.int64]
     ) -> "Series":
         """The stretches of ``valid`` rows, also cut before each row in ``breaks``."""
         changes = np.flatnonzero(valid[1:] != valid[:-1]) + 1
-        edges = np.unique(np.concatenate([[0, len(valid)], changes, breaks])).astype(np.int64)
-        segments = np.stack([edges[:-1], edges[1:]], axis=1)
-        return cls(values, segments[valid[edges[:-1]]])
+        segments = cls.from_breaks(values, np.append(changes, breaks)).segments
+        return cls(values, segments[valid[segments[:, 0]]])
 
     @property
     def n_columns(self) -> int:

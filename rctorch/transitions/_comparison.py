@@ -134,7 +134,7 @@ class Reference:
         n_rows, lengths = paths.n_samples, self.series.lengths.clip(max=self.n_steps)
         cuts = np.tile(lengths, 1 + n_rows // lengths.sum()).cumsum()
         cuts = np.append(paths.segments[:, 0], cuts[cuts < n_rows])
-        return Series.from_mask(paths.values, np.ones(n_rows, bool), cuts)
+        return Series.from_breaks(paths.values, cuts)
 
     def compare(self, model: PathSource, paths: Series) -> Comparison:
         data = self.statistics

@@ -1,24 +1,30 @@
 """Drive a reservoir through a series block by block, so that memory does not grow with length."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rctorch._fused import can_fuse, streamed
 from rctorch.reservoir import Reservoir
 from rctorch.series import Series
 
-_STATE_VALUES = {"cpu": 2**23, "cuda": 2**27}
-_LEAST_BLOCK = 2048
+Result = TypeVar("Result")
+
+_BLOCK_VALUES = {"cpu": 2**22, "cuda": 2**27}
+_KEPT_VALUES = 2**24
+_LEAST_BLOCK = 1024
+_MOST_THREADS = 8
 
 
 class DrivenSeries:
     """A compact series and the reservoir's response to it, which restarts at every stretch.
 
-    Iterating yields row slices, cut at least at ``cuts``, with their states. A short series keeps
-    its states for the next pass; a long one is driven again.
+    The rows are cut into blocks, at least at ``cuts``. A short series keeps its states for the next
+    pass. A long one keeps the state before each block, so that blocks can then be driven apart.
     """
 
     def __init__(
@@ -26,26 +32,43 @@ class DrivenSeries:
     ) -> None:
         like, n_rows = reservoir.bias, len(series.values)
         self.reservoir = reservoir
-        self.inputs = torch.tensor(series.values, dtype=like.dtype, device=like.device)
+        self.inputs = torch.from_numpy(series.values.astype(like[:0].numpy(force=True).dtype))
+        self.inputs = self.inputs.to(like.device)
         restarts = np.zeros(n_rows, bool)
         restarts[series.segments[:, 0]] = True
         self.restarts = torch.from_numpy(restarts).to(like.device)
-        block = max(_LEAST_BLOCK, _STATE_VALUES.get(like.device.type, 0) // reservoir.n_units)
-        edges = np.r_[0:n_rows:block, n_rows, 0 if cuts is None else cuts]
-        self._edges = np.unique(edges).tolist()
-        self._keeps = n_rows <= 2 * block
-        self._kept: list[tuple[slice, Tensor]] = []
+        block = max(_LEAST_BLOCK, _BLOCK_VALUES.get(like.device.type, 0) // reservoir.n_units)
+        edges = np.unique(np.r_[0:n_rows:block, n_rows, 0 if cuts is None else cuts]).tolist()
+        self._blocks = [slice(*pair) for pair in pairwise(edges)]
+        self._keeps = n_rows <= max(2 * block, _KEPT_VALUES // reservoir.n_units)
+        self._kept: list[Tensor] = []
+        self._befores = [torch.zeros_like(like)]
 
-    def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
-        if len(self._kept) == len(self._edges) - 1:
-            yield from self._kept
-            return
-        self._kept = []
-        state = torch.zeros_like(self.reservoir.bias)
-        for start, stop in pairwise(self._edges):
-            rows = slice(start, stop)
-            states = self.reservoir.drive_long(self.inputs[rows], state, self.restarts[rows])
-            state = states[-1].clone()
-            if self._keeps:
-                self._kept.append((rows, states))
-            yield rows, states
+    def map(self, task: Callable[[slice, Tensor], Result]) -> Iterator[Result]:
+        """``task(rows, states)`` for each block in order, on threads where the loops are fused."""
+
+        @torch.no_grad()
+        def run(item: tuple[int, Tensor | None]) -> Result:
+            index, states = item
+            return task(self._blocks[index], self._states(index) if states is None else states)
+
+        # The first pass is driven here, block after block, while the tasks keep up behind it.
+        items = (
+            (index, None if index + 1 < len(self._befores) else self._advance(index))
+            for index in range(len(self._blocks))
+        )
+        most_threads = min(_MOST_THREADS, len(self._blocks)) if can_fuse(self.inputs) else 1
+        return streamed(run, items, most_threads)
+
+    def _states(self, index: int) -> Tensor:
+        if index < len(self._kept):
+            return self._kept[index]
+        rows, before = self._blocks[index], self._befores[index]
+        return self.reservoir.drive_long(self.inputs[rows], before, self.restarts[rows])
+
+    def _advance(self, index: int) -> Tensor:
+        states = self._states(index)
+        self._befores.append(states[-1].clone())
+        if self._keeps:
+            self._kept.append(states)
+        return states

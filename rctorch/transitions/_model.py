@@ -68,8 +68,7 @@ class TransitionModel(nn.Module):
 
     def stationary_starts(self, n_paths: int, seed: int) -> tuple[Tensor, Tensor]:
         chosen = np.random.default_rng(seed).integers(len(self.start_values), size=n_paths)
-        index = torch.from_numpy(chosen).to(self.start_values.device)
-        return self.start_values.index_select(0, index), self.start_states.index_select(0, index)
+        return take_rows(self.start_values, chosen), take_rows(self.start_states, chosen)
 
     def starts_after(self, history: np.ndarray, n_paths: int) -> tuple[Tensor, Tensor]:
         """The value and state from which to continue a gap-free ``history`` ``(T, d)``."""
@@ -77,8 +76,7 @@ class TransitionModel(nn.Module):
             value, state = self.resting_starts(history)
         else:
             seen = Series.from_paths(history[None, -self._memory_span : -1])
-            for _, states in DrivenSeries(self.loop.reservoir, seen):
-                state = states[-1:]
+            *_, state = DrivenSeries(self.loop.reservoir, seen).map(lambda _, r: r[-1:].clone())
             value = torch.tensor(history[-1:]).to(state)
         return value.expand(n_paths, -1), state.expand(n_paths, -1)
 
@@ -137,10 +135,15 @@ class TransitionModel(nn.Module):
     def predict(self, series: Series) -> np.ndarray:
         """For each row of a compact series, the slow model's value for the next step."""
         driven = DrivenSeries(self.loop.reservoir, series)
-        blocks = [
-            read_out(self.loop.readout, driven.inputs[rows], states) for rows, states in driven
-        ]
-        return torch.cat(blocks).numpy(force=True)
+        blocks = driven.map(lambda rows, r: read_out(self.loop.readout, driven.inputs[rows], r))
+        return np.concatenate([block.numpy(force=True) for block in blocks])
+
+
+def take_rows(table: Tensor, rows: np.ndarray) -> Tensor:
+    """By NumPy on the CPU, as torch's threads would go on spinning on the cores that we need."""
+    if can_fuse(table):
+        return torch.from_numpy(table.numpy(force=True)[rows])
+    return table[torch.from_numpy(rows).to(table.device)]
 
 
 def read_out(readout: RidgeReadout, inputs: Tensor, states: Tensor) -> Tensor:

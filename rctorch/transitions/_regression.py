@@ -14,7 +14,7 @@ from rctorch.reservoir import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
 from rctorch.reservoir._readout import second_moments, solve_ridge
 from rctorch.series import Series
 from rctorch.transitions._driving import DrivenSeries
-from rctorch.transitions._model import TransitionModel, read_out
+from rctorch.transitions._model import TransitionModel, read_out, take_rows
 from rctorch.transitions._settings import Settings, is_auto
 
 Floats = NDArray[np.float64]
@@ -89,15 +89,19 @@ class Regression:
 
     def _accumulate(self, cuts: NDArray[np.int64]) -> Floats:
         inputs = self.driven.inputs
-        size = 1 + 2 * inputs.shape[1] + self.reservoir.n_units
-        moments = inputs.new_zeros((len(cuts), size, size), dtype=torch.float64)
-        for block, states in self.driven:
+
+        def moments_of(block: slice, states: Tensor) -> tuple[int, Floats]:
             used = self._used(block)
             now, following = inputs[block][used], inputs[block.start + 1 :][used]
             target = following if self.as_published else following - now
-            fold = np.searchsorted(cuts[1:], block.start, side="right")
-            moments[fold] += second_moments([now, states[used], target])
-        return moments.numpy(force=True)
+            fold = int(np.searchsorted(cuts[1:], block.start, side="right"))
+            return fold, second_moments([now, states[used], target]).numpy(force=True)
+
+        size = 1 + 2 * inputs.shape[1] + self.reservoir.n_units
+        moments = np.zeros((len(cuts), size, size))
+        for fold, term in self.driven.map(moments_of):
+            moments[fold] += term
+        return moments
 
     def _solve(self, moments: Floats, ridge: float, memory: float) -> Floats:
         """The coefficients of ``[1, input, units]``. Those of dropped units are zero."""
@@ -158,12 +162,14 @@ class Regression:
 
         ranks = np.unique(np.linspace(0, len(self.rows) - 1, _N_STARTS).astype(np.int64))
         starts = self.rows[ranks]
-        predictions, start_states = [], []
-        for block, states in self.driven:
+
+        def read(block: slice, states: Tensor) -> tuple[Tensor, Tensor]:
             states = states[:, : reservoir.n_units]
-            predictions.append(read_out(readout, inputs[block], states)[self._used(block)])
             here = starts[(starts >= block.start) & (starts < block.stop)]
-            start_states.append(states[here - block.start])
+            predicted = read_out(readout, inputs[block], states)
+            return predicted[self._used(block)], take_rows(states, here - block.start)
+
+        predictions, start_states = zip(*self.driven.map(read), strict=True)
         predicted = torch.cat(predictions)
         now, following = inputs[self.rows], inputs[self.rows + 1]
         # Drawn in a little, so that rounding cannot carry a value past the data's extremes.

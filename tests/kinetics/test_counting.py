@@ -41,6 +41,16 @@ def test_nothing_is_counted_across_a_gap_or_between_recordings():
         assert np.isinf(k.mean_dwell).all()
 
 
+@pytest.mark.parametrize("rule", [{"window": 1}, {"window": 5}, {"hold": 4}], ids=str)
+def test_cutting_the_search_into_chunks_changes_nothing(rule, monkeypatch):
+    x = np.sin(np.random.default_rng(0).normal(0, 0.6, 5000).cumsum())
+    x[::333] = np.nan
+    whole = kinetics.measure(x, [-1, 1], **rule).dwells
+    monkeypatch.setattr("rctorch.kinetics._entries._CHUNK", 7)
+    np.testing.assert_equal(kinetics.measure(x, [-1, 1], **rule).dwells, whole)
+    assert whole.n_transitions > 50
+
+
 def test_the_papers_rule_needs_the_crossing_to_hold():
     x = np.repeat([-1, 0.1, -1, 0.1, -0.1], [60, 49, 60, 50, 60])
     assert kinetics.measure(x, [-1, 1], hold=50).n_transitions == 2
