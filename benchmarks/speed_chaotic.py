@@ -1,13 +1,10 @@
 """Speed of the chaotic-learning half beside its peers: ``python -m benchmarks.speed_chaotic``.
 
-Name sections to run only those: oscillators, limit, transformer, topology, proteins, cold, calls.
+Name sections to run only those: oscillators, limit, transformer, topology, proteins, calls.
 """
 
-import io
 import os
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from contextlib import contextmanager
@@ -170,26 +167,6 @@ def proteins():
     print_row(f"Features of all {len(structures)} proteins", seconds, 5)
 
 
-FIRST_CALL = """
-import time
-start = time.perf_counter()
-import numpy
-from rctorch.estimators import TEPCTransformer
-imported = time.perf_counter()
-TEPCTransformer().fit_transform(numpy.random.default_rng(0).normal(size=(200, 10)))
-print(imported - start, time.perf_counter() - imported)
-"""
-
-
-def cold():
-    print_header("`TEPCTransformer` in a new process", "Import, s", "First call, s")
-    with tempfile.TemporaryDirectory() as cache:
-        for name in ("Cold compile cache", "Warm compile cache"):
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-            output = subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment)
-            print_row(name, *np.loadtxt(io.BytesIO(output)).tolist())
-
-
 def calls():
     print_header("Call", "Small input", "ms", "Large input", "ms")
     for name, prepare, unit, *sizes in public_calls():
@@ -206,7 +183,7 @@ def calls():
         print_row(name, *cells)
 
 
-SECTIONS = [oscillators, limit, transformer, topology, proteins, cold, calls]
+SECTIONS = [oscillators, limit, transformer, topology, proteins, calls]
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Sparse|Graph is not fully connected")

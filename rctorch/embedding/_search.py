@@ -31,12 +31,21 @@ def nearest_neighbors(
     check_number("k", k, 1, len(points), integer=True)
     use_tree = _suits_a_tree(queries, points)
     search = _tree_search(points, k) if use_tree else _product_search(points, k)
-    found = []
-    for block in queries.split(2048 if use_tree else block_rows(len(points), points.device)):
-        found.append(rank_candidates(block, points, search(block)))
+    size = 2048 if use_tree else _search_rows(points)
+    # Made ahead: small results kept between large scratch blocks would fragment the heap.
+    distances = points.new_empty((len(queries), k))
+    indices = torch.empty_like(distances, dtype=torch.int64)
+    for start in range(0, len(queries), size):
+        rows = slice(start, start + size)
+        block = queries[rows]
+        distances[rows], indices[rows] = rank_candidates(block, points, search(block))
         progress(len(block))
-    distances, indices = zip(*found, strict=True)
-    return torch.cat(distances), torch.cat(indices)
+    return distances, indices
+
+
+def _search_rows(points: Tensor) -> int:
+    """With fewer than 96, the product would wait for the points to come from memory."""
+    return max(96, block_rows(len(points), points.device))
 
 
 def rank_candidates(queries: Tensor, points: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,11 +78,14 @@ def _product_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
     filler = precise.new_zeros((-len(points) % _GROUP, precise.shape[1]))
     filler[:, -1] = 1e38
     rough = torch.cat([precise.clamp(-1e30, 1e30), filler]).float()
+    scratch = rough.new_empty((_search_rows(points), len(rough)))
 
     def search(block: Tensor) -> Tensor:
         block = (block - center) / unit
         extended = torch.nn.functional.pad(-2 * block, (0, 1), value=1)
-        scores, indices = _smallest(extended.float() @ rough.T, k)
+        scores, indices = _smallest(
+            torch.mm(extended.float(), rough.T, out=scratch[: len(block)]), k
+        )
         squared_norms = block.square().sum(1)
         clear = scores.amax(1) + squared_norms > 1e-3 * squared_norms
         blurred = (~(clear & (squared_norms < 1e4) & (scores.amax(1) < 1e8))).nonzero()[:, 0]
