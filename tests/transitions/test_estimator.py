@@ -238,3 +238,17 @@ def test_the_user_is_told_of_too_few_transitions_and_of_drift(model, well):
         clone(model).set_params(states=[-1, 1]).fit(well[:1000])
     with pytest.warns(FitWarning, match=r"drifting: a level drifts by \d+%"):
         clone(model).fit(np.sign(well) + 0.2 * well + np.linspace(0, 1.2, len(well)))
+
+
+def test_a_series_too_long_to_keep_gives_the_same_model_on_any_threads(monkeypatch):
+    x = systems.inertial_well(9000, random_state=0)
+    monkeypatch.setattr("rctorch.transitions._driving._BLOCK_VALUES", {})
+    model, before = NoiseTransitionRC(self_check=False, random_state=0), torch.get_num_threads()
+    expected = model.fit(x).sample(300, 2), model.predict(x)
+    monkeypatch.setattr("rctorch.transitions._driving._KEPT_VALUES", 0)
+    try:
+        for n_threads in (1, 3):
+            torch.set_num_threads(n_threads)
+            np.testing.assert_equal((model.fit(x).sample(300, 2), model.predict(x)), expected)
+    finally:
+        torch.set_num_threads(before)
