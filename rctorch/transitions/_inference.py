@@ -94,7 +94,7 @@ def _resampled_models(
 def _rate_vector(kinetics: Kinetics) -> Floats:
     """The total rate, each state's exit rate, and each pair's rate."""
     rates = kinetics.rates
-    return np.concatenate([[kinetics.rate], -rates.diagonal(), rates.clip(0).ravel()])
+    return np.concatenate([[kinetics.rate], abs(rates.diagonal()), rates.clip(0).ravel()])
 
 
 def _bounds_vector(kinetics: Kinetics) -> Floats:

@@ -173,4 +173,5 @@ def test_two_states_with_no_transition():
     with pytest.warns(FitWarning, match="only 0 transition"):
         k = fit(x).kinetics()
     assert k.rate == k.rate_interval[0] == 0
+    assert k.mean_dwell_interval[:, 1].tolist() == [np.inf, np.inf]
     assert k.rate_interval[1] == pytest.approx(-np.log(0.025) / 4000, rel=0.01)
