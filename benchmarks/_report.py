@@ -5,15 +5,16 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 
+def seconds(call, *arguments):
+    start = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - start
+
+
 def best_time(call, repeats=3):
     """Seconds for the fastest of ``repeats`` calls, after one call to warm up."""
     call()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(seconds(call) for _ in range(repeats))
 
 
 def print_header(*names):

@@ -3,10 +3,9 @@
 Each case runs in a new process, after a small call that compiles what it needs.
 """
 
-import time
 import warnings
 
-from benchmarks._report import in_new_process, peak_gib, print_header, print_row
+from benchmarks._report import in_new_process, peak_gib, print_header, print_row, seconds
 from rctorch import systems
 from rctorch.estimators import NoiseTransitionRC
 
@@ -16,12 +15,6 @@ def warmed_up():
     model = NoiseTransitionRC(random_state=0).fit(systems.measured_well(20_000, random_state=0))
     model.sample(100)
     return model
-
-
-def seconds(call, *arguments):
-    start = time.perf_counter()
-    call(*arguments)
-    return time.perf_counter() - start
 
 
 def fitting(name, n_steps):

@@ -5,7 +5,6 @@ Name sections to run only those: oscillators, limit, transformer, topology, prot
 
 import os
 import sys
-import time
 import warnings
 from contextlib import contextmanager
 from functools import partial
@@ -18,7 +17,7 @@ from sklearn.datasets import make_blobs
 
 from benchmarks._chaotic_calls import public_calls
 from benchmarks._chaotic_tables import benchmark_proteins
-from benchmarks._report import best_time, print_header, print_row
+from benchmarks._report import best_time, print_header, print_row, seconds
 from rctorch import OscillatorNetwork
 from rctorch._blas import serial_blas
 from rctorch.estimators import TEPCTransformer
@@ -163,24 +162,16 @@ def topology():
 def proteins():
     structures = list(benchmark_proteins().values())
     print_header("Work", "Seconds", "Target")
-    seconds = best_time(lambda: [oscillator_features(protein) for protein in structures], 1)
-    print_row(f"Features of all {len(structures)} proteins", seconds, 5)
+    taken = best_time(lambda: [oscillator_features(protein) for protein in structures], 1)
+    print_row(f"Features of all {len(structures)} proteins", taken, 5)
 
 
 def calls():
     print_header("Call", "Small input", "ms", "Large input", "ms")
     for name, prepare, unit, *sizes in public_calls():
-        cells = []
-        for size, repeats in zip(sizes, (5, 1), strict=True):
-            call = prepare(size)
-            if repeats == 1:  # the small input has warmed it up
-                start = time.perf_counter()
-                call()
-                seconds = time.perf_counter() - start
-            else:
-                seconds = best_time(call, repeats)
-            cells += [f"{size:,} {unit}", 1e3 * seconds]
-        print_row(name, *cells)
+        small = 1e3 * best_time(prepare(sizes[0]), 5)
+        large = 1e3 * seconds(prepare(sizes[1]))  # the small input has warmed it up
+        print_row(name, f"{sizes[0]:,} {unit}", small, f"{sizes[1]:,} {unit}", large)
 
 
 SECTIONS = [oscillators, limit, transformer, topology, proteins, calls]

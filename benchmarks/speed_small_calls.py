@@ -10,7 +10,7 @@ from functools import partial
 from optuna.pruners import NopPruner
 from sklearn.datasets import load_digits
 
-from benchmarks._report import best_time, print_header, print_row
+from benchmarks._report import best_time, print_header, print_row, seconds
 from rctorch import systems
 from rctorch.estimators import NoiseTransitionRC, TEPCTransformer
 from rctorch.transitions import FitWarning
@@ -27,7 +27,7 @@ def time_simulators():
         if system.equation not in seen:  # its variants cost the same
             seen.add(system.equation)
             times = [best_time(partial(system, *size, random_state=0), 1) for size in SIZES]
-            print_row(name, *(1e3 * seconds for seconds in times))
+            print_row(name, *(1e3 * each for each in times))
 
 
 def time_tuning():
@@ -61,9 +61,7 @@ def time_forcing():
     }
     model = NoiseTransitionRC(noise="reservoir", random_state=0).fit(forced[:500])
     for name, X in recordings.items():
-        began = time.perf_counter()
-        model.fit(X)
-        fitting = time.perf_counter() - began
+        fitting = seconds(model.fit, X)
         uses = (
             partial(model.forecast, X, 5),
             partial(model.forecast, X, 300, 50),

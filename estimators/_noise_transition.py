@@ -156,8 +156,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             dynamics = Dynamics(model, forced)
             if forced and forced.is_deterministic and self.noise_scale == "auto":
                 reference = transitions.Reference(series, cores)
-                dynamics = dynamics.with_forced_sampling(reference, seed)
-                check = check and dynamics.compare(reference, seed)
+                dynamics, check = dynamics.with_forced_sampling(reference, seed, check)
             self._dynamics, self.check_ = dynamics, check
             self.coordinates_, self.cores_ = coordinates, cores
             self.stable_states_ = coordinates.decode(cores.centres) if given is None else given

@@ -24,7 +24,6 @@ COMPILER_OPTIONS: dict[str, Any] = {
 }
 
 _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
-_in_pool: ContextVar[bool] = ContextVar("in_pool", default=False)
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
@@ -94,10 +93,10 @@ def streamed(
 ) -> Iterator[Result]:
     """``in_threads`` for items that are made on the way, of which only ``backlog`` may wait."""
     n_threads = min(torch.get_num_threads(), most_threads)
-    if n_threads <= 1 or _in_pool.get():
+    if n_threads <= 1:
         yield from map(task, items)
         return
-    pool = ThreadPoolExecutor(n_threads, initializer=_in_pool.set, initargs=(True,))
+    pool = ThreadPoolExecutor(n_threads)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

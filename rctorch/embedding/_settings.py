@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
+from rctorch._arrays import to_host
 from rctorch._checks import check_choice, check_number
 from rctorch.embedding._statistics import STATISTICS
 from rctorch.oscillators import Graph, OscillatorNetwork, as_graph, get_oscillator
@@ -205,6 +205,4 @@ def _as_tuple(name: str, value: Any) -> tuple:
 
 def _frozen(numbers: Any) -> list | None:
     """A copy that later changes to the user's array cannot reach."""
-    if isinstance(numbers, torch.Tensor):
-        return numbers.tolist()
-    return None if numbers is None else np.array(numbers, dtype=float).tolist()
+    return None if numbers is None else np.array(to_host(numbers), dtype=float).tolist()

@@ -44,6 +44,10 @@ def welch(series: Series, block: int) -> NDArray[np.float64]:
 
 def band_powers(series: Series, block: int) -> NDArray[np.float64]:
     """The mean density in about 20 log-spaced bands: ``(n_bands, d)``."""
-    power = welch(series, block)
-    edges = np.unique(np.geomspace(1, len(power), _N_BANDS + 1).round().astype(int))
-    return np.add.reduceat(power, edges[:-1]) / np.diff(edges)[:, None]
+    return band_means(welch(series, block), _N_BANDS)
+
+
+def band_means(rows: NDArray[np.floating], n_bands: int) -> NDArray[np.float64]:
+    """Average ``(F, k)``, a row per frequency, over log-spaced bands above zero."""
+    edges = np.unique(np.geomspace(1, len(rows), n_bands + 1).round().astype(int))
+    return np.add.reduceat(rows, edges[:-1]) / np.diff(edges)[:, None]

@@ -9,6 +9,7 @@ import numpy as np
 
 from rctorch import kinetics
 from rctorch.kinetics import Kinetics
+from rctorch.kinetics._spectra import band_means
 from rctorch.plots._axes import get_axes
 from rctorch.plots._common import plain_legend
 from rctorch.plots._series_common import Column, labelled
@@ -77,9 +78,8 @@ def spectra(series: Any, dt: float = 1.0, *, column: int | str = 0, ax: Axes | N
     handles: list[Any] = []
     for _, item, color in entries:
         frequencies, power = kinetics.spectrum(item, dt)
-        edges = np.unique(np.geomspace(1, len(power), 60).round().astype(int))
-        pairs = np.stack([frequencies, power[:, Column.read(item, column).position]])
-        handles += ax.loglog(*np.add.reduceat(pairs, edges[:-1], 1) / np.diff(edges), color=color)
+        pairs = np.c_[frequencies, power[:, Column.read(item, column).position]]
+        handles += ax.loglog(*band_means(pairs, 59).T, color=color)
     ax.set(xlabel="frequency", ylabel="power density")
     return _with_legend(ax, handles, entries)
 

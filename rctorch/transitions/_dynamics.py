@@ -51,13 +51,17 @@ class Dynamics:
     def generator(self) -> TransitionModel | ForcedModel:
         return self.forced if self.forced and self.samples_forcing else self.model
 
-    def with_forced_sampling(self, reference: Reference, seed: int) -> "Dynamics":
+    def with_forced_sampling(
+        self, reference: Reference, seed: int, check: Comparison | None
+    ) -> tuple["Dynamics", Comparison | None]:
         """Let the learned forcing sample, unless its free runs die down or blow up.
 
-        Nothing else is judged: they rightly reach wells that a short recording never saw.
+        Nothing else is judged: they rightly reach wells that a short recording never saw. If they
+        take over, their comparison takes the place of the model's ``check``.
         """
         forced = replace(self, samples_forcing=True)
-        return forced if 0.8 < forced.compare(reference, seed).step_ratio < 1.25 else self
+        own = forced.compare(reference, seed)
+        return (forced, check and own) if 0.8 < own.step_ratio < 1.25 else (self, check)
 
     def compare(self, reference: Reference, seed: int) -> Comparison:
         return reference.compare(self.generator, reference.simulate(self.generator, seed))
