@@ -19,7 +19,7 @@ from benchmarks._chaotic_calls import public_calls
 from benchmarks._chaotic_tables import benchmark_proteins
 from benchmarks._report import best_time, print_header, print_row, seconds
 from rctorch import OscillatorNetwork
-from rctorch._blas import serial_blas
+from rctorch._backend import serial_blas
 from rctorch.estimators import TEPCTransformer
 from rctorch.proteins import oscillator_features
 from rctorch.topology import RipsFiltration

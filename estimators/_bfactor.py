@@ -11,9 +11,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch.embedding._training import initialized, restored
+from rctorch._networks import initialized, restored
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import keeping_old_fit
 from rctorch.estimators._storage import SavedEstimator

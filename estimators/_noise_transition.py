@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from rctorch import transitions
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
 from rctorch.estimators._conversion import draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input

@@ -17,7 +17,7 @@ import rctorch
 from rctorch._checks import check_device
 
 FORMAT_NAME = "rctorch-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class SavedEstimator(BaseEstimator):
@@ -30,6 +30,10 @@ class SavedEstimator(BaseEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         """Undo ``_fitted_state``. Tensors arrive on the CPU, to be moved to ``self.device``."""
         raise NotImplementedError
+
+    @classmethod
+    def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
+        """Rewrite, in place, the ``settings`` and ``state`` of format ``version`` as the next."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to ``path``, which is replaced only once the file is whole."""
@@ -71,7 +75,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device | None = None)
             if header["format"] != FORMAT_NAME:
                 raise KeyError("format")
             if header["version"] <= FORMAT_VERSION:
-                return _decode(header["model"], archive, device)
+                return _decode(header["model"], archive, device, header["version"])
         except (
             zipfile.BadZipFile,
             zlib.error,
@@ -130,38 +134,42 @@ def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
     )
 
 
-def _decode(value: Any, archive: Any, device: str | torch.device | None) -> Any:
+def _decode(value: Any, archive: Any, device: str | torch.device | None, version: int) -> Any:
     if isinstance(value, list):
-        return [_decode(item, archive, device) for item in value]
+        return [_decode(item, archive, device, version) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     match kind:
         case "tuple":
-            return tuple(_decode(content, archive, device))
+            return tuple(_decode(content, archive, device, version))
         case "dict":
-            return {key: _decode(item, archive, device) for key, item in content.items()}
+            return {key: _decode(item, archive, device, version) for key, item in content.items()}
         case "pairs":
-            return dict(_decode(content, archive, device))
+            return dict(_decode(content, archive, device, version))
         case "objects":
-            return np.array(_decode(content, archive, device), dtype=object)
+            return np.array(_decode(content, archive, device, version), dtype=object)
         case "array":
             return archive[content]
         case "tensor":
             return torch.from_numpy(archive[content])
         case "estimator":
-            return _rebuild(_decode({"dict": content}, archive, device), device)
+            return _rebuild(_decode({"dict": content}, archive, device, version), device, version)
     raise KeyError(kind)
 
 
-def _rebuild(parts: dict[str, Any], device: str | torch.device | None) -> SavedEstimator:
-    settings = parts["settings"]
+def _rebuild(
+    parts: dict[str, Any], device: str | torch.device | None, version: int
+) -> SavedEstimator:
+    kind, settings = _estimator_class(parts["class"]), parts["settings"]
+    for older in range(version, FORMAT_VERSION):
+        kind._migrate(older, settings, parts["state"])
     if "device" in settings:
         try:
             settings["device"] = str(check_device(device or settings["device"]))
         except ValueError:
             settings["device"] = "cpu"
-    model = _estimator_class(parts["class"])(**settings)
+    model = kind(**settings)
     if parts["output"] is not None:
         model.set_output(transform=parts["output"])
     if parts["state"] is not None:

@@ -11,7 +11,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
 from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings
 from rctorch.estimators._conversion import draw_seed, like_input

@@ -10,10 +10,9 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch.embedding._recurrent import CELLS, RecurrentClassifier, fit_classifier
-from rctorch.embedding._training import initialized, restored
+from rctorch._networks import CELLS, RecurrentClassifier, fit_classifier, initialized, restored
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator

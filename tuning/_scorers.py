@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from sklearn.manifold import trustworthiness
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch.estimators import NoiseTransitionRC
 from rctorch.series import read_recordings
 from rctorch.transitions import Comparison, FitWarning

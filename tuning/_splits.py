@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator, KFold, TimeSeriesSplit
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_number
 from rctorch.series._reading import _holds_recordings
 

@@ -12,7 +12,7 @@ from optuna.storages import JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from scipy import sparse
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch.tuning._splits import is_several
 from rctorch.tuning._validation import Validation
 

@@ -22,7 +22,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.multiclass import type_of_target
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch.estimators import NoiseTransitionRC
 from rctorch.transitions import FitWarning
 from rctorch.tuning._scorers import generation_score, neighbor_score

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_chunked
 from sklearn.utils import check_X_y
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 
 
 def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:

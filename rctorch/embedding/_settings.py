@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_number
 from rctorch.embedding._statistics import STATISTICS
 from rctorch.oscillators import Graph, OscillatorNetwork, as_graph, get_oscillator

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_number
 
 

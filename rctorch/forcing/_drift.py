@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._fused import can_fuse, kernel
-from rctorch._scan import State, scan
+from rctorch._backend import State, can_fuse, kernel, scan
 from rctorch.reservoir._buffers import SizedByState
 
 Array = np.ndarray

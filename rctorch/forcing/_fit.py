@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from tqdm import tqdm
 
-from rctorch._fused import can_fuse
+from rctorch._backend import can_fuse
 from rctorch.forcing._backtest import BackTest, Member
 from rctorch.forcing._model import ForcedModel, Moments, Settings, record_forcing
 from rctorch.forcing._regression import Style

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from rctorch._backend import State, scan
 from rctorch._checks import check_choice, check_memory, check_number
-from rctorch._scan import State, scan
 from rctorch.forcing._regression import ridge_path, triangle
 from rctorch.reservoir import Reservoir
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch._fused import bare_kernel, formula, in_threads, read_only
+from rctorch._backend import bare_kernel, formula, in_threads, read_only
 from rctorch.series import Series
 
 Array = NDArray[Any]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
-from rctorch._blas import serial_blas
+from rctorch._backend import serial_blas
 from rctorch.kinetics._cores import Cores, Dwells
 from rctorch.kinetics._modes import density_modes, resolution
 from rctorch.series import Coordinates, Series

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import intrinsic
 
-from rctorch._fused import COMPILER_OPTIONS, formula
+from rctorch._backend import COMPILER_OPTIONS, formula
 from rctorch.oscillators._fields import OSCILLATORS
 
 Field = Callable[..., Sequence[Any]]

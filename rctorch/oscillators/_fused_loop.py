@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._fused import in_threads
+from rctorch._backend import in_threads
 from rctorch.oscillators import _kernel
 from rctorch.oscillators._gather import WIDEST
 from rctorch.oscillators._problem import Problem, Tableau

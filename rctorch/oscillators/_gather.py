@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rctorch._fused import formula
+from rctorch._backend import formula
 
 WIDEST = 32  # numbers that one sum holds in registers
 

@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from rctorch._sparse import csr_matmul
+from rctorch._backend import csr_matmul
 
 
 class Graph(NamedTuple):

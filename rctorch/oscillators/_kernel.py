@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rctorch._fused import formula, kernel
+from rctorch._backend import formula, kernel
 from rctorch.oscillators._atomic import increment, raise_to, read
 from rctorch.oscillators._compiled_field import apply_field
 from rctorch.oscillators._gather import WIDEST, gather

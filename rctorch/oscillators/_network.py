@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rctorch._backend import can_fuse
 from rctorch._checks import check_choice, check_memory, check_number
-from rctorch._fused import can_fuse
 from rctorch.oscillators._compiled_field import compile_field
 from rctorch.oscillators._fields import OscillatorLike, get_oscillator
 from rctorch.oscillators._fused_loop import integrate_fused

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rctorch._fused import formula
+from rctorch._backend import formula
 from rctorch.oscillators._graph import Graph
 
 

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from rctorch._scan import State, scan
-from rctorch._sparse import csr_matmul
+from rctorch._backend import State, csr_matmul, scan
 from rctorch.oscillators._problem import Problem, Tableau, between, diffusion
 
 ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch.embedding import ChaoticEmbedding, Settings, trajectory_statistics
 from rctorch.proteins._files import CAlphas
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import import_extra
 
 LONGEST_LINK = 4.3  # Å between the C-alpha atoms of bonded residues

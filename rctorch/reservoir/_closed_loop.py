@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rctorch._backend import WIDTH, State, can_fuse, in_threads, scan
 from rctorch._checks import check_memory, check_number
-from rctorch._fused import can_fuse, in_threads
-from rctorch._lanes import WIDTH
-from rctorch._scan import State, scan
 from rctorch.reservoir import _kernels
 from rctorch.reservoir._formulas import onto_circle, plausible_step, random_word
 from rctorch.reservoir._noise import ResidualNoise

@@ -6,8 +6,7 @@ import torch
 from numba import types
 from numba.extending import overload
 
-from rctorch._fused import COMPILER_OPTIONS, formula
-from rctorch._lanes import Lanes, limit
+from rctorch._backend import COMPILER_OPTIONS, Lanes, formula, limit
 
 
 def tanh(x: Any) -> Any:

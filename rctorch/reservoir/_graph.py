@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
-from rctorch._blas import serial_blas
+from rctorch._backend import serial_blas
 
 _LARGEST_DENSE = 64
 _POWER = 32

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch._fused import bare_kernel, formula
-from rctorch._lanes import WIDTH, gather, load, repeat, store, total
+from rctorch._backend import WIDTH, bare_kernel, formula, gather, load, repeat, store, total
 from rctorch.reservoir._formulas import (
     child_node,
     leaky_update,

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import pinvh, solve_triangular
 from torch import Tensor
 
-from rctorch._blas import serial_blas
+from rctorch._backend import can_fuse, serial_blas, streamed
 from rctorch._checks import check_memory, check_number
-from rctorch._fused import can_fuse, streamed
 from rctorch.reservoir._buffers import SizedByState
 
 _VALUES_PER_PRODUCT, _FEWEST_ROWS = 5 * 2**20, 1024

@@ -8,10 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from rctorch._backend import State, can_fuse, csr_matmul, in_threads, scan
 from rctorch._checks import check_memory, check_number
-from rctorch._fused import can_fuse, in_threads
-from rctorch._scan import State, scan
-from rctorch._sparse import csr_matmul
 from rctorch.reservoir import _kernels
 from rctorch.reservoir._buffers import SizedByState
 from rctorch.reservoir._chunks import drive_in_chunks

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch.series._series import Series
 
 _NO_ROWS = np.zeros(0, np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
-from rctorch._fused import streamed
+from rctorch._backend import streamed
 
 _PORTION_PIECES = 8
 _VALUES_AT_ONCE = 2**19  # so that the second pass finds them in the cache

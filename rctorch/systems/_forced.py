@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torchdiffeq import odeint
 
+from rctorch._backend import formula
 from rctorch._checks import check_number
-from rctorch._fused import formula
 from rctorch.systems._stochastic import compile_around
 from rctorch.systems._system import System
 from rctorch.systems._wells import well_force, well_minima

@@ -7,7 +7,7 @@ from functools import cache
 import numba
 import numpy as np
 
-from rctorch._fused import COMPILER_OPTIONS, formula, kernel
+from rctorch._backend import COMPILER_OPTIONS, formula, kernel
 from rctorch.systems._system import System
 
 _BLOCK_DRAWS = 2**16

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rctorch._fused import formula
+from rctorch._backend import formula
 
 
 @formula

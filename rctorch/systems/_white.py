@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rctorch._fused import formula
+from rctorch._backend import formula
 from rctorch.systems._stochastic import StochasticSystem
 from rctorch.systems._wells import well_force, well_minima, well_minima_2d
 

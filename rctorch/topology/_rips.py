@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from rctorch._arrays import to_host
+from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_number
 from rctorch.topology._complex import boundary_matrix, rips_edges, rips_simplices
 from rctorch.topology._spectra import nonzero_spectrum, up_laplacian

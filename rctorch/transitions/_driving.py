@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._fused import can_fuse, streamed
+from rctorch._backend import can_fuse, streamed
 from rctorch.reservoir import Reservoir
 from rctorch.series import Series
 

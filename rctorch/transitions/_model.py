@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from rctorch._blas import serial_blas
-from rctorch._fused import can_fuse
+from rctorch._backend import can_fuse, serial_blas
 from rctorch.reservoir import ClosedLoop, ResidualNoise, RidgeReadout, spectral_radius
 from rctorch.series import Series
 from rctorch.transitions._driving import DrivenSeries

@@ -8,8 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._blas import serial_blas
-from rctorch._fused import in_threads
+from rctorch._backend import in_threads, serial_blas
 from rctorch.reservoir import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
 from rctorch.reservoir._readout import second_moments, solve_ridge
 from rctorch.series import Series

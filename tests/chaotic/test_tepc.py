@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
 from rctorch import datasets
-from rctorch._fused import torch_loops
+from rctorch._backend import torch_loops
 from rctorch.embedding import log_spectra
 from rctorch.estimators import TEPCTransformer, load
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 from sklearn.linear_model import Ridge
 
-from rctorch._fused import torch_loops
+from rctorch._backend import torch_loops
 from rctorch.forcing import ForcedModel, PublishedMethod, fit_forced_model
 from rctorch.forcing._drift import Drift, step_integrals
 from rctorch.forcing._free_runs import run_freely

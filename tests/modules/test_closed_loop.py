@@ -4,8 +4,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from rctorch import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
-from rctorch._fused import torch_loops
-from rctorch._scan import BLOCK_STEPS, scan, scan_in_blocks
+from rctorch._backend import BLOCK_STEPS, scan, scan_in_blocks, torch_loops
 
 
 def random_loop(n_columns=2, n_units=40, seed=0, conditional=True, **options):

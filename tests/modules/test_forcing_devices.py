@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rctorch._fused import torch_loops
+from rctorch._backend import torch_loops
 from rctorch.forcing import fit_forced_model
 
 

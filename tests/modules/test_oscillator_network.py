@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from rctorch import OscillatorNetwork
-from rctorch._fused import torch_loops
+from rctorch._backend import torch_loops
 from rctorch.oscillators import (
     OSCILLATORS,
     Oscillator,

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from rctorch import Reservoir, RidgeReadout
-from rctorch._fused import torch_loops
+from rctorch._backend import torch_loops
 from rctorch.reservoir import spectral_radius
 from rctorch.reservoir._chunks import drive_in_chunks
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rctorch import systems
-from rctorch._fused import torch_loops
+from rctorch._backend import torch_loops
 from rctorch.estimators import NoiseTransitionRC, load
 
 FIXED = {"n_units": 40, "leak_rate": 0.5, "ridge": 1e-3, "noise": "pooled", "self_check": False}

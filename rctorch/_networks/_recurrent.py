@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from rctorch.embedding._training import train
+from rctorch._networks._training import train
 
 CELLS = {"lstm": nn.LSTM, "rnn": nn.RNN}
 _ROWS_AT_ONCE = 2048

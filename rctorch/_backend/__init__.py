@@ -1,0 +1,45 @@
+"""The machinery under every formula: dispatch, the schedules, vector lanes and threads."""
+
+from rctorch._backend._arrays import to_host
+from rctorch._backend._blas import serial_blas
+from rctorch._backend._fused import (
+    COMPILER_OPTIONS,
+    bare_kernel,
+    can_fuse,
+    formula,
+    in_threads,
+    kernel,
+    read_only,
+    streamed,
+    torch_loops,
+)
+from rctorch._backend._lanes import WIDTH, Lanes, gather, limit, load, repeat, store, total
+from rctorch._backend._scan import BLOCK_STEPS, State, scan, scan_in_blocks
+from rctorch._backend._sparse import csr_matmul
+
+__all__ = [
+    "BLOCK_STEPS",
+    "COMPILER_OPTIONS",
+    "WIDTH",
+    "Lanes",
+    "State",
+    "bare_kernel",
+    "can_fuse",
+    "csr_matmul",
+    "formula",
+    "gather",
+    "in_threads",
+    "kernel",
+    "limit",
+    "load",
+    "read_only",
+    "repeat",
+    "scan",
+    "scan_in_blocks",
+    "serial_blas",
+    "store",
+    "streamed",
+    "to_host",
+    "torch_loops",
+    "total",
+]
