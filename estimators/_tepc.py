@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings
+from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings, read_distances
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
@@ -225,28 +225,17 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
             X = as_graph(X).to_scipy()
         X = X.xyz if isinstance(X, CAlphas) else X
         _check_table(X)
-        precomputed = settings.metric == "precomputed"
-        if precomputed and scipy.sparse.issparse(X):
-            raise ValueError(
-                "metric='precomputed' needs a dense matrix: a sparse one leaves distances out."
+        if settings.metric == "precomputed":
+            rows = read_distances(X, square=reset)
+            validate_data(
+                self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True
             )
-        rows = validate_data(
-            self,
-            to_host(X),
-            reset=reset,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_non_negative=precomputed,
-        )
+        else:
+            rows = validate_data(
+                self, to_host(X), reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32]
+            )
         if reset and (largest := max(rows.max(), -rows.min())):
             check_number("The largest magnitude in X", float(largest), 1e-100, 1e100)
-        if precomputed and reset:
-            square = rows.shape[0] == rows.shape[1]
-            if not square or rows.diagonal().max() > 1e-3 * rows.max():
-                raise ValueError(
-                    "metric='precomputed' needs a square matrix of distances, with zeros on its "
-                    f"diagonal; got shape {rows.shape}. For similarities s, pass 1 - s."
-                )
         return rows
 
     def _check_neighbors(self, settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """Chaotic learning as plain functions: data to graphs, graphs to dynamics, dynamics to features."""
 
+from rctorch.embedding._distances import read_distances
 from rctorch.embedding._filtrations import (
     equal_width_filtration,
     laplacian,
@@ -16,7 +17,7 @@ from rctorch.embedding._kernels import (
 )
 from rctorch.embedding._model import ChaoticEmbedding
 from rctorch.embedding._scores import rs_scores
-from rctorch.embedding._search import nearest_neighbors, pairs_within
+from rctorch.embedding._search import distance_blocks, nearest_neighbors, pairs_within
 from rctorch.embedding._settings import PRESETS, Settings
 from rctorch.embedding._signals import log_spectra
 from rctorch.embedding._starts import perturbative_trajectories
@@ -28,6 +29,7 @@ __all__ = [
     "Settings",
     "biweight_kernel",
     "cutoff_kernel",
+    "distance_blocks",
     "equal_width_filtration",
     "exponential_kernel",
     "laplacian",
@@ -39,6 +41,7 @@ __all__ = [
     "perturbative_trajectories",
     "power_kernel",
     "radius_filtration",
+    "read_distances",
     "rs_scores",
     "shifted_exponential_kernel",
     "trajectory_statistics",
