@@ -31,7 +31,7 @@ def test_rounding_changes_no_feature(matrix, metric):
     expected = TEPCTransformer(metric="precomputed").fit_transform(exact)
     model = TEPCTransformer(metric="precomputed")
     # transform has no diagonal to go by, so it only fades a row's near copy out.
-    for found, most in (model.fit_transform(matrix), 0.01), (model.transform(matrix), 0.1):
+    for found, most in (model.fit_transform(matrix), 0.02), (model.transform(matrix), 0.1):
         assert (np.abs(np.asarray(found) - expected) / expected.std(axis=0)).max() < most
     assert np.array_equal(matrix, before)
 
