@@ -1,4 +1,4 @@
-"""Double wells pushed by hidden chaos, integrated with torchdiffeq. g(u) = u - u³ - tilt."""
+"""Double wells pushed by hidden chaos. g(u) = u - u³ - tilt."""
 
 import math
 from collections.abc import Callable
@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-import torch
-from torchdiffeq import odeint
 
 from rctorch._backend import formula
 from rctorch._checks import check_number
-from rctorch.systems._stochastic import compile_around
+from rctorch.oscillators import OSCILLATORS
+from rctorch.systems._loop import run_steps
 from rctorch.systems._system import System
 from rctorch.systems._wells import well_force, well_minima
 
-_BLOCK_STEPS = 500
+_lorenz = formula(OSCILLATORS["lorenz"].field)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -34,57 +33,54 @@ class ForcedSystem(System):
 
     def _fill(self, paths: np.ndarray, generator: np.random.Generator) -> None:
         check_number("epsilon", self.parameters["epsilon"], 0, above=True)
-        n_replicates, n_steps, d = paths.shape
-        unit = self.parameters["epsilon"] ** 2
+        n_replicates, _, d = paths.shape
+        unit, n = self.parameters["epsilon"] ** 2, d + self.n_hidden
+        states = np.zeros((n_replicates, 6 * n + 1))
         shape = (n_replicates, self.n_hidden)
-        hidden = generator.normal(self.hidden_mean, self.hidden_deviation, shape)
-        state = np.hstack([paths[:, 0], hidden])
-        step = min(self.longest_step * unit, 0.05)
-        state = self._solve(state, np.array([-4 * unit, 0.0]), step)[-1]
-        state[:, :d] = paths[:, 0]
-        step = self.dt / math.ceil(self.dt / step - 1e-9)
-        for first in range(0, n_steps - 1, _BLOCK_STEPS):
-            rows = np.arange(first, min(first + _BLOCK_STEPS + 1, n_steps))
-            states = self._solve(state, rows * self.dt, step)
-            paths[:, rows] = states[..., :d].swapaxes(0, 1)
-            state = states[-1]
-
-    def _solve(self, state: np.ndarray, times: np.ndarray, step: float) -> np.ndarray:
-        evaluate, values = _batched_field(self.equation), self._values()
-
-        def field(t: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
-            rates = np.empty(states.shape)
-            evaluate(rates, states.numpy(), t.item(), values)
-            return torch.from_numpy(rates)
-
-        n_steps = max(1, round((times[-1] - times[0]) / step))
-        grid = torch.linspace(times[0], times[-1], n_steps + 1, dtype=torch.float64, device="cpu")
-        with torch.inference_mode():
-            start, wanted = torch.from_numpy(state), torch.from_numpy(times)
-            options = {"grid_constructor": lambda *_: grid}
-            return odeint(field, start, wanted, method="rk4", options=options).numpy()
+        states[:, d:n] = generator.normal(self.hidden_mean, self.hidden_deviation, shape)
+        states[:, -1] = -4 * unit
+        longest, step = min(self.longest_step * unit, 0.05), _three_eighths_rule(self.equation)
+        for rows, dt in ((paths[:, :1].repeat(2, axis=1), 4 * unit), (paths, self.dt)):
+            n_substeps = math.ceil(dt / longest - 1e-9)
+            run_steps(step, rows, states, (dt / n_substeps, n_substeps, *self._values()), generator)
 
 
 @cache
-def _batched_field(equation: Callable[..., None]) -> Callable[..., None]:
+def _three_eighths_rule(equation: Callable[..., None]) -> Callable[..., None]:
+    """A step for the time loop, whose state is the variables, room for five copies, and time."""
     field = formula(equation)
 
-    def evaluate(rates: np.ndarray, states: np.ndarray, t: float, values: tuple) -> None:
-        for path in range(len(states)):
-            field(rates[path], states[path], t, *values)
+    def step(state: np.ndarray, _: np.ndarray, h: float, n_substeps: float, *values: float) -> None:
+        n = len(state) // 6
+        y, trial, k1 = state[:n], state[n : 2 * n], state[2 * n : 3 * n]
+        k2, k3, k4 = state[3 * n : 4 * n], state[4 * n : 5 * n], state[5 * n : 6 * n]
+        for _substep in range(int(n_substeps)):
+            t = state[-1]
+            field(k1, y, t, *values)
+            for i in range(n):
+                trial[i] = y[i] + h * k1[i] / 3
+            field(k2, trial, t + h / 3, *values)
+            for i in range(n):
+                trial[i] = y[i] + h * (k2[i] - k1[i] / 3)
+            field(k3, trial, t + 2 * h / 3, *values)
+            for i in range(n):
+                trial[i] = y[i] + h * (k1[i] - k2[i] + k3[i])
+            field(k4, trial, t + h, *values)
+            for i in range(n):
+                y[i] += h * (k1[i] + 3 * (k2[i] + k3[i]) + k4[i]) / 8
+            state[-1] = t + h
 
-    return compile_around(evaluate, equation)
+    step.__module__, step.__name__ = equation.__module__, equation.__name__
+    return step
 
 
 def _lorenz63_well(
     rates: np.ndarray, state: np.ndarray, t: float, tilt: float, psi: float, epsilon: float
 ) -> None:
     """u' = g(u) + (ψ/ε) y, with (x, y, z) the Lorenz-63 system sped up by 1/ε² (Eq. 10 to 13)."""
-    u, x, y, z = state[0], state[1], state[2], state[3]
-    rates[0] = well_force(u, tilt) + psi / epsilon * y
-    rates[1] = 10 * (y - x) / epsilon**2
-    rates[2] = (28 * x - x * z - y) / epsilon**2
-    rates[3] = (x * y - 8 / 3 * z) / epsilon**2
+    rates[0] = well_force(state[0], tilt) + psi / epsilon * state[2]
+    for i, rate in enumerate(_lorenz(state[1], state[2], state[3], 10.0, 28.0, 8 / 3)):
+        rates[1 + i] = rate / epsilon**2
 
 
 lorenz63_well = ForcedSystem(

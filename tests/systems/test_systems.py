@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
+from torchdiffeq import odeint
 
 from rctorch import systems
 from rctorch.systems import CATALOGUE, ForcedSystem, StochasticSystem
@@ -159,7 +163,24 @@ def test_lorenz96_forcing_has_the_known_mean_and_deviation():
     assert y.std() == pytest.approx(3.6, rel=0.04)
 
 
-def test_a_users_forced_system_converges_at_fourth_order_across_blocks():
+def test_a_forced_path_is_torchdiffeqs():
+    system, hidden = systems.lorenz63_well, (1.0, 2.0, 20.0)
+    unit = system.parameters["epsilon"] ** 2
+
+    def field(_, state):
+        u, x, y, z = state
+        lorenz = torch.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z]) / unit
+        return torch.cat([(u - u**3 + 0.16 * y)[None], lorenz])
+
+    times = torch.arange(200 + 1, dtype=torch.float64) * 0.02 * unit
+    state = odeint(field, times.new_tensor([-1.5, *hidden]), times, method="rk4")[-1]
+    state[0] = -1.5  # only the hidden variables keep what the first four time units did
+    expected = odeint(field, state, times, method="rk4")[::2, 0]
+    found = replace(system, hidden_mean=hidden, hidden_deviation=0.0)(101)
+    np.testing.assert_allclose(found.ravel(), expected, atol=1e-9)
+
+
+def test_a_users_forced_system_converges_at_fourth_order():
     def driven(rates, state, t, epsilon):
         rates[0] = np.cos(t) - state[0]
         rates[1] = 0.0
