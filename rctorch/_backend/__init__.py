@@ -5,8 +5,10 @@ from rctorch._backend._blas import serial_blas
 from rctorch._backend._fused import (
     COMPILER_OPTIONS,
     bare_kernel,
+    callback,
     can_fuse,
     formula,
+    in_kernels,
     in_threads,
     kernel,
     read_only,
@@ -14,8 +16,10 @@ from rctorch._backend._fused import (
     torch_loops,
 )
 from rctorch._backend._lanes import WIDTH, Lanes, gather, limit, load, repeat, store, total
+from rctorch._backend._random import pick, random_word, scramble
 from rctorch._backend._scan import BLOCK_STEPS, State, scan, scan_in_blocks
 from rctorch._backend._sparse import csr_matmul
+from rctorch._backend._state import Stateful
 
 __all__ = [
     "BLOCK_STEPS",
@@ -23,19 +27,25 @@ __all__ = [
     "WIDTH",
     "Lanes",
     "State",
+    "Stateful",
     "bare_kernel",
+    "callback",
     "can_fuse",
     "csr_matmul",
     "formula",
     "gather",
+    "in_kernels",
     "in_threads",
     "kernel",
     "limit",
     "load",
+    "pick",
+    "random_word",
     "read_only",
     "repeat",
     "scan",
     "scan_in_blocks",
+    "scramble",
     "serial_blas",
     "store",
     "streamed",

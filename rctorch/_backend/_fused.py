@@ -11,7 +11,10 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
-from numba.extending import register_jitable
+from numba.core.ccallback import CFunc
+from numba.extending import overload, register_jitable
+
+from rctorch._backend._cache import STAND_INS, disk_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -22,6 +25,7 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "nsz", "arcp"},
     "error_model": "numpy",
 }
+STAND_INS[None].append(COMPILER_OPTIONS)
 
 _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
 
@@ -35,13 +39,30 @@ def formula(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **COMPILER_OPTIONS)(function))
 
 
+def in_kernels(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorate what takes the place of ``function`` in kernels: numba's ``overload``."""
+
+    def register(choose: Function) -> Function:
+        STAND_INS[function].append(choose)
+        return overload(function, jit_options=COMPILER_OPTIONS)(choose)
+
+    return register
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a serial loop on first use, and keep it on disk where a folder is writable."""
-    options |= COMPILER_OPTIONS | {"nogil": True}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # numba found no writable cache folder
-        return numba.njit(function, **options)
+    compiled = numba.njit(function, nogil=True, **options, **COMPILER_OPTIONS)
+    compiled._cache = disk_cache(function)
+    return compiled
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a C function, kept on disk like a ``kernel``, which kernels call by ``address``."""
+    cache = disk_cache(function)
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, COMPILER_OPTIONS)
+    compiled._cache = cache
+    compiled.compile()
+    return compiled
 
 
 def bare_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

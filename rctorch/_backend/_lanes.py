@@ -13,6 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from rctorch._backend._cache import STAND_INS
+
 WIDTH = 16
 _INT = ir.IntType(32)
 
@@ -60,10 +62,15 @@ def _define_operator(function: Any, instruction: str) -> None:
         lower_builtin(function, *operands)(lower)
 
 
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+_OPERATORS = {
+    operator.add: "fadd",
+    operator.sub: "fsub",
+    operator.mul: "fmul",
+    operator.truediv: "fdiv",
+}
+for _function, _instruction in _OPERATORS.items():
+    _define_operator(_function, _instruction)
+STAND_INS[None] += [_OPERATORS, _define_operator, _LanesModel.__init__]
 
 
 @intrinsic

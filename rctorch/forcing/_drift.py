@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import State, can_fuse, kernel, scan
-from rctorch.reservoir._buffers import SizedByState
+from rctorch._backend import State, Stateful, can_fuse, kernel, scan
 
 Array = np.ndarray
 
@@ -19,7 +18,7 @@ _MOST_COLUMNS_WITH_PRODUCTS = 3
 _REACH = 5.0
 
 
-class Drift(SizedByState):
+class Drift(Stateful):
     """``f(u)``, the change per step without forcing, in ``u' = f(u) + ζ(t)``.
 
     With each column scaled so that ``values`` span [-1, 1], ``f`` is a cubic plus each column's

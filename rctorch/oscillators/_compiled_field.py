@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import intrinsic
 
-from rctorch._backend import COMPILER_OPTIONS, formula
+from rctorch._backend import COMPILER_OPTIONS, callback, formula
 from rctorch.oscillators._fields import OSCILLATORS
 
 Field = Callable[..., Sequence[Any]]
@@ -46,10 +46,7 @@ def _compile(
     pointer = types.CPointer(numba.from_dtype(np.dtype(precision)))
     signature = types.void(pointer, pointer, types.intp, pointer)
     if fingerprint is None:
-        try:
-            return numba.cfunc(signature, cache=True, **COMPILER_OPTIONS)(apply)
-        except RuntimeError:  # numba found no writable cache folder
-            return numba.cfunc(signature, **COMPILER_OPTIONS)(apply)
+        return callback(apply, signature)
     try:
         field = numba.njit(field, **COMPILER_OPTIONS)
         return numba.cfunc(signature, **COMPILER_OPTIONS)(apply)

@@ -1,16 +1,16 @@
 """The reservoir fed by its own prediction plus noise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rctorch._backend import WIDTH, State, can_fuse, in_threads, scan
+from rctorch._backend import WIDTH, State, Stateful, can_fuse, in_threads, random_word, scan
 from rctorch._checks import check_memory, check_number
 from rctorch.reservoir import _kernels
-from rctorch.reservoir._formulas import onto_circle, plausible_step, random_word
+from rctorch.reservoir._formulas import onto_circle, plausible_step
 from rctorch.reservoir._noise import ResidualNoise
 from rctorch.reservoir._readout import RidgeReadout
 from rctorch.reservoir._reservoir import Reservoir
@@ -28,7 +28,7 @@ class Rollout(NamedTuple):
     state: Tensor
 
 
-class ClosedLoop(nn.Module):
+class ClosedLoop(Stateful):
     """The rolling prediction of Eq. 8.
 
     ``r[t+1] = reservoir(u[t], r[t])``, ``ũ[t+1] = readout([u[t], r[t+1]])``,
@@ -50,6 +50,9 @@ class ClosedLoop(nn.Module):
         Columns ``i`` that hold a cosine, with its sine in ``i + 1``; the pair stays on the circle.
     """
 
+    reservoir: Reservoir
+    readout: RidgeReadout
+    noise: ResidualNoise
     lower: Tensor
     upper: Tensor
     longest_step: Tensor
@@ -90,29 +93,13 @@ class ClosedLoop(nn.Module):
             self.register_buffer(name, bound.to(like.device).expand(n_columns).clone())
         self.register_buffer("circles", torch.tensor(circles, dtype=torch.int64).to(like.device))
 
-    @classmethod
-    def from_state_dict(cls, tensors: Mapping[str, Tensor]) -> "ClosedLoop":
-        """Rebuild a loop and its parts from ``state_dict()`` alone."""
-
-        def part(prefix: str) -> dict[str, Tensor]:
-            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-        return cls(
-            Reservoir.from_buffers(part("reservoir.")),
-            RidgeReadout.from_buffers(part("readout.")),
-            ResidualNoise.from_buffers(part("noise.")),
-            lower=tensors["lower"],
-            upper=tensors["upper"],
-            longest_step=tensors["longest_step"],
-            circles=tensors["circles"].tolist(),
-        )
-
     def forward(
         self,
         value: Tensor,
         state: Tensor,
         n_steps: int,
         *,
+        forcing: Tensor | None = None,
         noise_scale: float | Tensor = 1.0,
         seed: int = 0,
         first_step: int = 0,
@@ -122,6 +109,8 @@ class ClosedLoop(nn.Module):
         ``state``, ``(B, N)``, is the reservoir before it has seen ``value``. A draw depends only on
         ``seed``, the path's index and the step's number, which counts from ``first_step``. So
         ``loop(paths[:, -1], state, n, seed=seed, first_step=T)`` continues a rollout exactly.
+        ``forcing``, broadcast to ``(B, T, d)``, is added to ``ũ`` before the noise is drawn.
+        ``noise_scale`` is broadcast to ``(B, T)``.
         """
         reservoir = self.reservoir
         check_number("n_steps", n_steps, 1, integer=True)
@@ -133,12 +122,15 @@ class ClosedLoop(nn.Module):
                 f"got {tuple(value.shape)} and {tuple(state.shape)}."
             )
         self.check_size(len(value), n_steps)
-        scale = torch.as_tensor(noise_scale, dtype=value.dtype, device=value.device)
+        shape = (len(value), n_steps, reservoir.n_inputs)
+        given = [_compact("noise_scale", noise_scale, shape[:2], value)[..., None]]
+        if forcing is not None:
+            given.append(_compact("forcing", forcing, shape, value))
         origin = random_word(np.array([seed], np.int64), np.ones(1, np.int64))
         streams = random_word(origin, np.arange(len(value), dtype=np.int64))
-        fused = can_fuse(value, state, scale, *self.buffers(), *self.parameters())
+        fused = can_fuse(value, state, *given, *self.buffers(), *self.parameters())
         roll = self._roll_fused if fused else self._roll_torch
-        return roll(value, state, int(n_steps), scale, streams, int(first_step))
+        return roll(value, state, int(n_steps), given, streams, int(first_step))
 
     def check_size(self, n_paths: int, n_steps: int, bytes_per_value: int | None = None) -> None:
         """Refuse a rollout that cannot fit in memory."""
@@ -149,20 +141,27 @@ class ClosedLoop(nn.Module):
         check_memory(n_bytes, what, "Ask for fewer paths or steps at a time.", self.lower.device)
 
     def _roll_torch(
-        self, value: Tensor, state: Tensor, n: int, scale: Tensor, streams: np.ndarray, first: int
+        self,
+        value: Tensor,
+        state: Tensor,
+        n: int,
+        given: list[Tensor],
+        streams: np.ndarray,
+        first: int,
     ) -> Rollout:
         leak_rate = self.reservoir.leak_rate[:, None]
         sizes = [self.reservoir.n_inputs, self.reservoir.n_units]
         input_weights, unit_weights = self.readout.weight.split(sizes, dim=1)
 
-        def advance(carried: State, given: State) -> tuple[State, Tensor]:
-            now, units = carried
+        def advance(carried: State, inputs: State) -> tuple[State, Tensor]:
+            (now, units), (words, scale, *forcing) = carried, inputs
             units = self.reservoir.step(now.T, units, leak_rate)
             linear = torch.addmm(self.readout.bias, now, input_weights.T)
             proposed = torch.addmm(linear, units.T, unit_weights.T) - now
             step = plausible_step(proposed, self.longest_step)
+            step = step + forcing[0] if forcing else step
             predicted = now + step
-            noise = self.noise(torch.cat([predicted, step], dim=1), given[0])
+            noise = self.noise(torch.cat([predicted, step], dim=1), words)
             new = torch.addcmul(predicted, scale, noise).clamp(self.lower, self.upper)
             if self.circles.numel():
                 cosines, sines = onto_circle(new[:, self.circles], new[:, self.circles + 1])
@@ -177,16 +176,25 @@ class ClosedLoop(nn.Module):
         for start in range(0, n, block):
             counters = first + torch.arange(start, min(n, start + block), device=value.device)
             words = random_word(stream, counters[:, None])
-            carried, values = scan(advance, carried, len(counters), [words])
+            series = (part.expand(-1, n, -1)[:, start : start + block] for part in given)
+            inputs = [words, *(part.transpose(0, 1) for part in series)]
+            carried, values = scan(advance, carried, len(counters), inputs)
             paths[:, start : start + block] = values.transpose(0, 1)
         return Rollout(paths, carried[1].T)
 
     def _roll_fused(
-        self, value: Tensor, state: Tensor, n: int, scale: Tensor, streams: np.ndarray, first: int
+        self,
+        value: Tensor,
+        state: Tensor,
+        n: int,
+        given: list[Tensor],
+        streams: np.ndarray,
+        first: int,
     ) -> Rollout:
         units, leaves, feedback = self.reservoir.packed(), self.noise.packed(), self._packed()
         values, states = value.numpy(force=True).copy(), state.numpy(force=True).copy()
-        (n_paths, n_columns), noise_scale = values.shape, scale.numpy(force=True).reshape(1)
+        n_paths, n_columns = values.shape
+        series = [part.contiguous().numpy(force=True) for part in (*given, given[0][:0])][:2]
         paths = np.empty((n_paths, n, n_columns), values.dtype)
         width = WIDTH if n_paths >= _FEWEST_IN_GROUP else 1
         work, n_groups = units.work_per_step * min(width, 4), -(-n_paths // width)
@@ -202,7 +210,8 @@ class ClosedLoop(nn.Module):
             ) -> None:
                 scratch = _kernels.Scratch.make(n_columns, states.shape[1], width, values.dtype)
                 own = (part[at : at + share] for part in (streams, values, states, paths))
-                _kernels.roll(units, feedback, leaves, scratch, noise_scale, steps, *own)
+                told = _kernels.Given(*(s[at : at + share] if len(s) > 1 else s for s in series))
+                _kernels.roll(units, feedback, leaves, scratch, told, steps, *own)
 
             in_threads(run, range(0, n_paths, share))
         return Rollout(torch.from_numpy(paths), torch.from_numpy(states))
@@ -213,3 +222,18 @@ class ClosedLoop(nn.Module):
         rest = (self.readout.bias, self.longest_step, self.lower, self.upper, self.circles)
         arrays = (part.numpy(force=True) for part in rest)
         return _kernels.Feedback(_kernels.pad_units(of_units), linear, *arrays)
+
+
+def _compact(name: str, series: float | Tensor, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """``series`` with as many axes as ``shape``, of length one wherever it only repeats."""
+    series = series if isinstance(series, Tensor) else torch.as_tensor(series, dtype=like.dtype)
+    try:
+        spread = series.expand(shape)
+    except RuntimeError as error:
+        raise ValueError(
+            f"{name} must broadcast to (paths, steps{', columns' * (len(shape) - 2)}) = {shape}; "
+            f"got {tuple(series.shape)}."
+        ) from error
+    if series.requires_grad:  # each entry is owed its own gradient
+        return series[(None,) * (len(shape) - series.ndim)].to(like)
+    return spread[tuple(slice(None if stride else 1) for stride in spread.stride())].to(like)

@@ -4,16 +4,15 @@ from typing import Any
 
 import torch
 from numba import types
-from numba.extending import overload
 
-from rctorch._backend import COMPILER_OPTIONS, Lanes, formula, limit
+from rctorch._backend import Lanes, formula, in_kernels, limit
 
 
 def tanh(x: Any) -> Any:
     return torch.tanh(x)
 
 
-@overload(tanh, jit_options=COMPILER_OPTIONS)
+@in_kernels(tanh)
 def _tanh_of_lanes(x: Any) -> Any:
     """Lambert's continued fraction at x / 2ⁿ, then tanh 2y = 2 tanh y / (1 + tanh² y), n times.
 
@@ -61,23 +60,3 @@ def onto_circle(cosine: Any, sine: Any) -> Any:
     """The nearest point of the unit circle."""
     radius = (cosine * cosine + sine * sine + 1e-30) ** 0.5
     return cosine / radius, sine / radius
-
-
-@formula
-def scramble(word: Any) -> Any:
-    """The SplitMix64 finaliser, on signed 64-bit words (the masks make the shifts logical)."""
-    word = (word ^ ((word >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
-    word = (word ^ ((word >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
-    return word ^ ((word >> 31) & 0x1FFFFFFFF)
-
-
-@formula
-def random_word(stream: Any, counter: Any) -> Any:
-    """Word number ``counter`` of a stream. Draws thus depend on no device, thread or block size."""
-    return scramble(stream ^ (counter * -0x61C8864680B583EB))
-
-
-@formula
-def pick(word: Any, count: Any) -> Any:
-    """A uniform index below ``count``, from a random word."""
-    return ((word & 0x7FFFFFFF) * count) >> 31

@@ -10,14 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch._backend import WIDTH, bare_kernel, formula, gather, load, repeat, store, total
+from rctorch._backend import (
+    WIDTH,
+    bare_kernel,
+    formula,
+    gather,
+    load,
+    pick,
+    random_word,
+    repeat,
+    store,
+    total,
+)
 from rctorch.reservoir._formulas import (
     child_node,
     leaky_update,
     onto_circle,
-    pick,
     plausible_step,
-    random_word,
 )
 
 Array = NDArray[Any]
@@ -65,6 +74,13 @@ class Leaves(NamedTuple):
     leaf_starts: Array
     leaf_sizes: Array
     residuals: Array
+
+
+class Given(NamedTuple):
+    """What a rollout is told for each path and step. An axis of length one serves them all."""
+
+    noise_scale: Array  # (B, T, 1)
+    forcing: Array  # (B, T, d), or empty
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -231,13 +247,28 @@ def _take_steps(feedback: Feedback, value: Array, keys: Array, n_paths: int) -> 
 
 
 @formula
-def _add_noise(
-    leaves: Leaves, scratch: "Scratch", scale: float, streams: Array, counter: int
-) -> None:
-    """Replace each path's value by its prediction, the first ``d`` of the keys, plus noise."""
-    split_keys, thresholds, leaf_starts, leaf_sizes, residuals = leaves
-    value, keys, nodes = scratch[:3]
-    n_columns, n_paths, n_splits = len(value), len(streams), len(thresholds)
+def _given_at(series: Array, path: int, t: int, column: int) -> Any:
+    n_paths, n_steps, n_columns = series.shape
+    path, t, column = path * (n_paths > 1), t * (n_steps > 1), column * (n_columns > 1)
+    return series[np.uint64(path), np.uint64(t), np.uint64(column)]
+
+
+@formula
+def _add_forcing(forcing: Array, keys: Array, first: int, n_paths: int, t: int) -> None:
+    n_columns = len(keys) // 2
+    for column in range(n_columns):
+        for path in range(n_paths):
+            push = _given_at(forcing, first + path, t, column)
+            keys[column, path] += push
+            keys[n_columns + column, path] += push
+
+
+@formula
+def _choose_rows(leaves: Leaves, scratch: "Scratch", streams: Array, counter: int) -> None:
+    """Leave in ``scratch.nodes`` the row of the residuals that each path draws."""
+    split_keys, thresholds, leaf_starts, leaf_sizes, _ = leaves
+    keys, nodes = scratch[1:3]
+    n_paths, n_splits = len(streams), len(thresholds)
     for path in range(n_paths):
         nodes[path] = 0
     # Level by level, so that the paths' descents overlap.
@@ -251,9 +282,19 @@ def _add_noise(
         leaf = np.uint64(nodes[path] - len(thresholds))
         word = random_word(streams[path], counter)
         nodes[path] = leaf_starts[leaf] + pick(word, leaf_sizes[leaf])
-    for column in range(n_columns):
+
+
+@formula
+def _add_noise(
+    residuals: Array, scratch: "Scratch", scales: Array, first: int, n_paths: int, t: int
+) -> None:
+    """Replace each path's value by its prediction, the first ``d`` of the keys, plus noise."""
+    value, keys, rows = scratch[:3]
+    shared, scale = len(scales) == 1, _given_at(scales, first, t, 0)
+    for column in range(len(value)):
         for path in range(n_paths):
-            value[column, path] = keys[column, path] + scale * residuals[nodes[path], column]
+            own = scale if shared else _given_at(scales, first + path, t, 0)
+            value[column, path] = keys[column, path] + own * residuals[rows[path], column]
 
 
 @formula
@@ -293,7 +334,7 @@ def roll(
     feedback: Feedback,
     leaves: Leaves,
     scratch: Scratch,
-    noise_scale: Array,
+    given: Given,
     steps: tuple[int, int, int],
     streams: Array,
     values: Array,
@@ -324,7 +365,10 @@ def roll(
                 _read_group(feedback, value, new, keys)
             old, new = new, old
             _take_steps(feedback, value, keys, n_paths)
-            _add_noise(leaves, scratch, noise_scale[0], own_streams, first_counter + t)
+            if len(given.forcing):
+                _add_forcing(given.forcing, keys, first, n_paths, t)
+            _choose_rows(leaves, scratch, own_streams, first_counter + t)
+            _add_noise(leaves.residuals, scratch, given.noise_scale, first, n_paths, t)
             _confine(feedback, value, n_paths)
             for column in range(n_columns):
                 for path in range(n_paths):

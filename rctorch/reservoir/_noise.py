@@ -1,20 +1,22 @@
 """The separated noise, drawn again where the slow model is in a like situation."""
 
+from typing import Any, Self
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rctorch._backend import Stateful, pick
 from rctorch._checks import check_number
-from rctorch.reservoir._buffers import SizedByState
-from rctorch.reservoir._formulas import child_node, pick
+from rctorch.reservoir._formulas import child_node
 from rctorch.reservoir._kernels import Leaves
 
 _DEEPEST = 12
 _TABLE_ROWS = 2**18
 
 
-class ResidualNoise(SizedByState):
+class ResidualNoise(Stateful):
     """Draws whole rows of ``residuals`` (Eq. 7), from all of them or from a leaf of similar ones.
 
     Parameters
@@ -31,12 +33,13 @@ class ResidualNoise(SizedByState):
         Multiplies each key's spread when the widest is chosen.
     """
 
-    resizable = Leaves._fields
+    resizable = (*Leaves._fields, "order")
     split_keys: Tensor
     thresholds: Tensor
     leaf_starts: Tensor
     leaf_sizes: Tensor
     residuals: Tensor
+    order: Tensor  # where each row stood in the constructor's residuals; empty if unknown
 
     def __init__(
         self,
@@ -63,11 +66,29 @@ class ResidualNoise(SizedByState):
         split_keys, thresholds, order, sizes = _grow_tree(columns, weights, depth)
         # Sorted leaves make a draw a quantile, so that like models with one seed give like paths.
         order = _sort_within(order, sizes, _ranks(rows[:, 0]))
-        self._order = order
         starts = np.cumsum(sizes) - sizes
         parts = Leaves(split_keys, thresholds.astype(rows.dtype), starts, sizes, rows[order])
-        for name, part in parts._asdict().items():
+        for name, part in (parts._asdict() | {"order": order.astype(np.int32)}).items():
             self.register_buffer(name, torch.from_numpy(part).to(residuals.device))
+
+    @classmethod
+    def _blank(cls, values: dict[str, Any]) -> Self:
+        module = super()._blank(values)
+        module.register_buffer("order", torch.zeros(0, dtype=torch.int32))
+        return module
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        if prefix + "residuals" in state_dict:  # the old order does not describe the new rows
+            state_dict.setdefault(prefix + "order", self.order[:0])
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _known_order(self) -> NDArray[np.int32]:
+        if len(self.order) != len(self.residuals):
+            raise ValueError(
+                "This noise no longer knows the order of its residuals, as it was reweighted, "
+                "resampled or saved without it. Use the ResidualNoise that it was made from."
+            )
+        return self.order.numpy(force=True)
 
     def extra_repr(self) -> str:
         return f"n_rows={len(self.residuals)}, n_leaves={len(self.leaf_sizes)}"
@@ -84,7 +105,7 @@ class ResidualNoise(SizedByState):
 
     def given_residuals(self) -> NDArray[np.floating]:
         """The residuals in the order in which the constructor was given them."""
-        return self.residuals.numpy(force=True)[self._order.argsort()]
+        return self.residuals.numpy(force=True)[self._known_order().argsort()]
 
     def reweighted(self, weights: NDArray[np.floating]) -> "ResidualNoise":
         """Noise that draws the rows given to the constructor in proportion to ``weights``.
@@ -93,7 +114,7 @@ class ResidualNoise(SizedByState):
         """
         starts, sizes = (part.numpy(force=True) for part in (self.leaf_starts, self.leaf_sizes))
         factor = int(np.clip(_TABLE_ROWS // len(weights), 1, 4))
-        cumulative = np.append(0.0, np.cumsum(weights[self._order]))
+        cumulative = np.append(0.0, np.cumsum(weights[self._known_order()]))
         leaf = np.repeat(np.arange(len(sizes)), factor * sizes)
         # The offsets differ between leaves, so that rounding favours no tail.
         rank = np.arange(len(leaf)) - factor * starts[leaf] + (0.5 + 0.618034 * leaf) % 1
@@ -114,6 +135,7 @@ class ResidualNoise(SizedByState):
             "leaf_starts": self.leaf_starts.new_tensor(np.cumsum(sizes) - sizes),
             "leaf_sizes": self.leaf_sizes.new_tensor(sizes),
             "residuals": self.residuals[rows],
+            "order": self.order[:0],
         }
         return self.from_buffers(dict(self.named_buffers()) | tables)
 

@@ -10,15 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import pinvh, solve_triangular
 from torch import Tensor
 
-from rctorch._backend import can_fuse, serial_blas, streamed
+from rctorch._backend import Stateful, can_fuse, serial_blas, streamed
 from rctorch._checks import check_memory, check_number
-from rctorch.reservoir._buffers import SizedByState
 
 _VALUES_PER_PRODUCT, _FEWEST_ROWS = 5 * 2**20, 1024
 _PRODUCTS_AT_ONCE = 8
 
 
-class RidgeReadout(SizedByState):
+class RidgeReadout(Stateful):
     """``y = W x + b``, minimising ``mean ‖y - W x - b‖² + ridge ‖W‖²`` (Eq. 5 and 6).
 
     Call ``accumulate`` on any number of blocks, then ``solve``. The moments are kept in float64

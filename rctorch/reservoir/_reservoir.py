@@ -8,16 +8,15 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from rctorch._backend import State, can_fuse, csr_matmul, in_threads, scan
+from rctorch._backend import State, Stateful, can_fuse, csr_matmul, in_threads, scan
 from rctorch._checks import check_memory, check_number
 from rctorch.reservoir import _kernels
-from rctorch.reservoir._buffers import SizedByState
 from rctorch.reservoir._chunks import drive_in_chunks
 from rctorch.reservoir._formulas import leaky_update
 from rctorch.reservoir._graph import random_graph
 
 
-class Reservoir(SizedByState):
+class Reservoir(Stateful):
     """Leaky tanh units on a sparse random graph (Eq. 2, with a leak rate and a bias per unit).
 
     ``r[t+1] = (1 - α) r[t] + α tanh(A r[t] + W u[t] + b)``

@@ -151,3 +151,26 @@ def test_an_oversize_rollout_is_refused():
     loop = random_loop()
     with pytest.raises(MemoryError, match=r"GiB.*fewer paths"):
         loop(*starts(loop, 1000), 10**11)
+
+
+@pytest.mark.parametrize("n_paths", [2, 21])
+@pytest.mark.parametrize("axes", ["btd", "b11", "1td", "11d", "bt1"])
+def test_forcing_and_noise_scales_broadcast_alike_in_both_schedules(n_paths, axes):
+    loop, full = random_loop(), (n_paths, 30, 2)
+    shape = [1 if axis == "1" else size for axis, size in zip(axes, full, strict=True)]
+    forcing = torch.tensor(np.random.default_rng(0).uniform(0, 0.5, shape))
+    fused = loop(*starts(loop, n_paths), 30, forcing=forcing, noise_scale=forcing[..., 0])
+    written_out = forcing.expand(full).clone()
+    with torch_loops():
+        options = {"forcing": written_out, "noise_scale": written_out[..., 0]}
+        torch.testing.assert_close(loop(*starts(loop, n_paths), 30, **options), fused)
+
+
+def test_forcing_moves_the_prediction_before_the_noise_is_chosen():
+    keys = torch.tensor([[-1.0], [1.0]])
+    loop = ClosedLoop(Reservoir(1, 1), RidgeReadout(2, 1), ResidualNoise(10 * keys, keys, 1))
+    forcing, scale = torch.tensor([[2.0], [-3.0], [4.0]]), torch.tensor([1.0, 1.0, 0.5])
+    paths = loop(*starts(loop, 1), 3, forcing=forcing, noise_scale=scale).paths
+    assert paths.flatten().tolist() == [12, -13, 9]
+    with pytest.raises(ValueError, match=r"forcing must broadcast .* \(1, 4, 1\)"):
+        loop(*starts(loop, 1), 4, forcing=forcing)
