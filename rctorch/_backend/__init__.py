@@ -1,7 +1,6 @@
 """The machinery under every formula: dispatch, the schedules, vector lanes and threads."""
 
 from rctorch._backend._arrays import to_host
-from rctorch._backend._blas import serial_blas
 from rctorch._backend._fused import (
     COMPILER_OPTIONS,
     bare_kernel,
@@ -9,10 +8,8 @@ from rctorch._backend._fused import (
     can_fuse,
     formula,
     in_kernels,
-    in_threads,
     kernel,
     read_only,
-    streamed,
     torch_loops,
 )
 from rctorch._backend._lanes import WIDTH, Lanes, gather, limit, load, repeat, store, total
@@ -20,6 +17,7 @@ from rctorch._backend._random import pick, random_word, scramble
 from rctorch._backend._scan import BLOCK_STEPS, State, scan, scan_in_blocks
 from rctorch._backend._sparse import csr_matmul
 from rctorch._backend._state import Stateful
+from rctorch._backend._threads import in_threads, serial_blas, serial_tasks, streamed
 
 __all__ = [
     "BLOCK_STEPS",
@@ -47,6 +45,7 @@ __all__ = [
     "scan_in_blocks",
     "scramble",
     "serial_blas",
+    "serial_tasks",
     "store",
     "streamed",
     "to_host",

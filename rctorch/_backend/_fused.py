@@ -1,9 +1,6 @@
-"""The fused schedule: serial numba kernels over the tensors' own memory, on a thread pool."""
+"""The fused schedule: serial numba kernels over the tensors' own memory."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -17,8 +14,6 @@ from numba.extending import overload, register_jitable
 from rctorch._backend._cache import STAND_INS, disk_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
 COMPILER_OPTIONS: dict[str, Any] = {
@@ -28,10 +23,6 @@ COMPILER_OPTIONS: dict[str, Any] = {
 STAND_INS[None].append(COMPILER_OPTIONS)
 
 _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
-
-if hasattr(os, "register_at_fork"):
-    # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def formula(function: Function) -> Function:
@@ -97,34 +88,3 @@ def torch_loops() -> Iterator[None]:
         yield
     finally:
         _fusing.reset(token)
-
-
-def in_threads(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Map ``task`` over ``items`` on up to ``torch.get_num_threads()`` threads, keeping order.
-
-    Ctrl-C waits for the running tasks, so each should last well under a second. The pool lives
-    for one call, because a lasting one would be dead in a forked child.
-    """
-    items = list(items)
-    return list(streamed(task, items, len(items), backlog=len(items)))
-
-
-def streamed(
-    task: Callable[[Item], Result], items: Iterable[Item], most_threads: int, backlog: int = 1
-) -> Iterator[Result]:
-    """``in_threads`` for items that are made on the way, of which only ``backlog`` may wait."""
-    n_threads = min(torch.get_num_threads(), most_threads)
-    if n_threads <= 1:
-        yield from map(task, items)
-        return
-    pool = ThreadPoolExecutor(n_threads)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(task, item))
-            if len(pending) > n_threads + backlog:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,6 +1,6 @@
 """Chaotic oscillators coupled through a graph Laplacian."""
 
-from rctorch.oscillators._fields import OSCILLATORS, Oscillator, get_oscillator
+from rctorch.oscillators._fields import OSCILLATORS, Oscillator, get_oscillator, lorenz
 from rctorch.oscillators._graph import Graph, as_graph
 from rctorch.oscillators._network import OscillatorNetwork
 from rctorch.oscillators._synchrony import largest_lyapunov_exponent, synchronization_index
@@ -13,5 +13,6 @@ __all__ = [
     "as_graph",
     "get_oscillator",
     "largest_lyapunov_exponent",
+    "lorenz",
     "synchronization_index",
 ]

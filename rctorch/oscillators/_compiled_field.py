@@ -13,12 +13,12 @@ from numba.core import cgutils
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import intrinsic
 
-from rctorch._backend import COMPILER_OPTIONS, callback, formula
+from rctorch._backend import COMPILER_OPTIONS, callback
 from rctorch.oscillators._fields import OSCILLATORS
 
 Field = Callable[..., Sequence[Any]]
 
-_BUILT_IN = [formula(field) for field in {known.field for known in OSCILLATORS.values()}]
+_BUILT_IN = [known.field for known in OSCILLATORS.values()]
 
 
 def compile_field(field: Field, n_variables: int, constants: torch.Tensor) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rctorch._backend import formula
 from rctorch._checks import check_choice, check_number
 
 
@@ -41,14 +42,17 @@ class Oscillator:
     spread: Sequence[float] | None = None
 
 
+@formula
 def lorenz(x: Any, y: Any, z: Any, alpha: Any, gamma: Any, beta: Any) -> tuple[Any, Any, Any]:
     return alpha * (y - x), x * (gamma - z) - y, x * y - beta * z
 
 
+@formula
 def rossler(x: Any, y: Any, z: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any, Any]:
     return -y - z, x + a * y, b + z * (x - c)
 
 
+@formula
 def chen(x: Any, y: Any, z: Any, a: Any, b: Any, c: Any) -> tuple[Any, Any, Any]:
     return a * (y - x), x * (c - a - z) + c * y, x * y - b * z
 

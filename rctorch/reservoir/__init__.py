@@ -4,7 +4,14 @@ from rctorch.reservoir._closed_loop import ClosedLoop, Rollout
 from rctorch.reservoir._graph import spectral_radius
 from rctorch.reservoir._noise import ResidualNoise
 from rctorch.reservoir._readout import RidgeReadout
-from rctorch.reservoir._reservoir import Reservoir
+from rctorch.reservoir._reservoir import Reservoir, check_leak_range
+from rctorch.reservoir._ridge import (
+    check_moments_fit,
+    ridge_path,
+    second_moments,
+    solve_ridge,
+    triangle,
+)
 
 __all__ = [
     "ClosedLoop",
@@ -12,5 +19,11 @@ __all__ = [
     "ResidualNoise",
     "RidgeReadout",
     "Rollout",
+    "check_leak_range",
+    "check_moments_fit",
+    "ridge_path",
+    "second_moments",
+    "solve_ridge",
     "spectral_radius",
+    "triangle",
 ]

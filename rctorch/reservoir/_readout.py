@@ -1,20 +1,15 @@
 """The linear readout, fitted by ridge regression from streamed moments."""
 
-import operator
-from collections.abc import Sequence
-from functools import reduce
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import pinvh, solve_triangular
 from torch import Tensor
 
-from rctorch._backend import Stateful, can_fuse, serial_blas, streamed
-from rctorch._checks import check_memory, check_number
-
-_VALUES_PER_PRODUCT, _FEWEST_ROWS = 5 * 2**20, 1024
-_PRODUCTS_AT_ONCE = 8
+from rctorch._backend import Stateful, serial_blas
+from rctorch._checks import check_number
+from rctorch.reservoir._ridge import second_moments, solve_ridge
 
 
 class RidgeReadout(Stateful):
@@ -44,6 +39,21 @@ class RidgeReadout(Stateful):
         self.register_buffer("weight", weight)
         self.register_buffer("bias", weight.new_zeros(n_outputs))
 
+    @classmethod
+    def from_moments(
+        cls,
+        moments: ArrayLike | Tensor,
+        n_outputs: int,
+        *,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
+    ) -> Self:
+        """A readout that is ready to ``solve``, given ``second_moments([features, targets])``."""
+        sums = torch.as_tensor(moments, dtype=torch.float64)
+        readout = cls(len(sums) - 1 - n_outputs, n_outputs, dtype=dtype, device=device)
+        readout.moments = sums
+        return readout
+
     def extra_repr(self) -> str:
         return f"n_features={self.weight.shape[1]}, n_outputs={self.weight.shape[0]}"
 
@@ -65,11 +75,11 @@ class RidgeReadout(Stateful):
         return self
 
     def solve(self, ridge: ArrayLike = 1e-8, *, intercept: bool = True) -> "RidgeReadout":
-        """Set the weights from the moments. ``ridge`` is one number, or one per feature."""
+        """Set the weights. ``ridge`` is one number or one per feature, infinite to drop it."""
         if self.moments is None:
             raise ValueError("There is nothing to solve: call accumulate(features, targets) first.")
         penalties = np.broadcast_to(np.asarray(ridge, dtype=np.float64), self.weight.shape[1])
-        check_number("ridge", penalties.min().item(), 0)
+        check_number("ridge", np.minimum(penalties.min(), 1).item(), 0)
         moments = self.moments.numpy(force=True)
         if not np.isfinite(moments).all():
             raise ValueError("The rows held NaN or infinity. Drop those, reset() and start again.")
@@ -77,61 +87,12 @@ class RidgeReadout(Stateful):
             return self.assign(solve_ridge(moments, penalties, intercept))
 
     @torch.no_grad()
-    def assign(self, coefficients: NDArray[np.float64]) -> "RidgeReadout":
+    def assign(self, coefficients: NDArray[np.floating] | Tensor) -> "RidgeReadout":
         """Set ``b`` and ``W`` from one array ``(1 + n_features, n_outputs)``."""
-        self.bias.copy_(torch.from_numpy(coefficients[0]))
-        self.weight.copy_(torch.from_numpy(coefficients[1:].T))
+        self.bias.copy_(torch.as_tensor(coefficients[0]))
+        self.weight.copy_(torch.as_tensor(coefficients[1:].T))
         return self
 
     def reset(self) -> None:
         """Forget the accumulated rows, keeping the weights."""
         self.moments = None
-
-
-def check_moments_fit(n_features: int, n_copies: int = 1) -> None:
-    """Refuse a regression whose moments, held ``n_copies`` times, would not fit in memory."""
-    n_bytes = 8 * n_features**2 * (n_copies + _PRODUCTS_AT_ONCE + 2)
-    check_memory(n_bytes, f"A regression on {n_features:,} features", "Use fewer units.")
-
-
-@torch.no_grad()
-def second_moments(parts: Sequence[Tensor]) -> Tensor:
-    """``ZᵀZ`` in float64, where ``Z`` is a column of ones beside the ``(T, k)`` ``parts``."""
-    n_rows, n_columns = len(parts[0]), 1 + sum(part.shape[1] for part in parts)
-    check_moments_fit(n_columns)
-    if not can_fuse(*parts):
-        ones = parts[0].new_ones((n_rows, 1), dtype=torch.float64)
-        rows = torch.cat([ones, *parts], dim=1)
-        return rows.T @ rows
-    arrays = [np.broadcast_to(1.0, (n_rows, 1)), *(part.numpy(force=True) for part in parts)]
-    size = max(_FEWEST_ROWS, _VALUES_PER_PRODUCT // n_columns)
-
-    def product(start: int) -> NDArray[np.float64]:
-        block = np.hstack([array[start : start + size] for array in arrays])
-        return block.T @ block  # NumPy sees the symmetry, and does half the work
-
-    starts = range(0, max(1, n_rows), size)
-    with serial_blas():
-        terms = streamed(product, starts, min(len(starts), _PRODUCTS_AT_ONCE))
-        return torch.from_numpy(reduce(operator.iadd, terms))
-
-
-def solve_ridge(
-    moments: NDArray[np.float64], penalties: NDArray[np.float64], intercept: bool = True
-) -> NDArray[np.float64]:
-    """Eq. 6 from the moments of ``[1, features, targets]``, with a penalty per feature and row.
-
-    Returns ``(1 + n_features, n_outputs)``, the intercept first.
-    """
-    first, stop = int(not intercept), 1 + len(penalties)
-    gram, cross = moments[first:stop, first:stop].copy(), moments[first:stop, stop:]
-    gram.flat[:: len(gram) + 1] += moments[0, 0] * np.append(0.0, penalties)[first:]
-    coefficients = np.zeros((stop, cross.shape[1]))
-    try:
-        factor = np.linalg.cholesky(gram)
-    except np.linalg.LinAlgError:  # no ridge, and dependent columns: take the least-norm solution
-        coefficients[first:] = pinvh(gram) @ cross
-    else:
-        half = solve_triangular(factor, cross, lower=True, check_finite=False)
-        coefficients[first:] = solve_triangular(factor.T, half, check_finite=False)
-    return coefficients

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rctorch._checks import check_choice, check_number
-from rctorch.reservoir._readout import check_moments_fit
+from rctorch.reservoir import check_moments_fit
 from rctorch.reservoir._reservoir import check_leak_range
 
 AUTO = "auto"

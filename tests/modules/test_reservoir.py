@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 from rctorch import Reservoir, RidgeReadout
 from rctorch._backend import torch_loops
-from rctorch.reservoir import spectral_radius
+from rctorch.reservoir import ridge_path, second_moments, spectral_radius, triangle
 from rctorch.reservoir._chunks import drive_in_chunks
 
 TOLERANCE = {torch.float32: 2e-5, torch.float64: 1e-12}
@@ -177,3 +177,13 @@ def test_constant_and_duplicate_features_fit_without_a_ridge(device):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_both_ridge_solvers_agree_and_an_infinite_ridge_drops_its_feature():
+    x, y = noise(200, 5), noise(200, 2, seed=1)
+    readout = RidgeReadout.from_moments(second_moments([x, y]), 2, dtype=x.dtype)
+    readout.solve([0.1, np.inf, 0.1, 0.1, 0.1], intercept=False)
+    kept = [0, 2, 3, 4]
+    factor = triangle(*torch.cat([x[:, kept], y], dim=1).split(70))
+    torch.testing.assert_close(readout.weight[:, kept].T, ridge_path(factor, 2, x.new([20]))[0])
+    assert not readout.weight[:, 1].any() and not readout.bias.any()
