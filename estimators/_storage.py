@@ -2,9 +2,9 @@
 
 import json
 import os
-import uuid
 import zipfile
-import zlib
+from collections.abc import Collection, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import rctorch
+from rctorch._backend import to_host
 from rctorch._checks import check_device
+from rctorch._files import replacing
+from rctorch.estimators._archive import is_intact, write_archive
 
 FORMAT_NAME = "rctorch-model"
 FORMAT_VERSION = 2
+
+# What an intact archive raises if it holds something else than a model.
+_MISFITS = (zipfile.BadZipFile, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class SavedEstimator(BaseEstimator):
@@ -36,7 +42,13 @@ class SavedEstimator(BaseEstimator):
         """Rewrite, in place, the ``settings`` and ``state`` of format ``version`` as the next."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to ``path``, which is replaced only once the file is whole."""
+        """Write the fitted model to a file that ``load`` reads.
+
+        Parameters
+        ----------
+        path : path-like
+            The file to write. One that exists is replaced only once the new one is whole.
+        """
         check_is_fitted(self)
         arrays: dict[str, Any] = {}
         header = {
@@ -46,46 +58,57 @@ class SavedEstimator(BaseEstimator):
             "model": _encode(self, arrays, type(self).__name__),
         }
         arrays["header"] = np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)
-        target = Path(path).resolve()
-        if not target.parent.is_dir():
-            raise FileNotFoundError(f"Cannot save to {path}: create its folder first.")
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with partial.open("xb") as file:
-                np.savez(file, allow_pickle=False, **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as file:
+            write_archive(file, arrays)
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device | None = None) -> Any:
     """Read an estimator that ``save`` wrote. No code from the file is run.
 
-    The model goes to ``device``. By default that is the device it was saved from, or the CPU
-    if this machine lacks that card.
+    Parameters
+    ----------
+    path : path-like
+        The file, from this release or an earlier one.
+    device : str, optional
+        Where the model goes. By default that is the device it was saved from, or the CPU if this
+        machine lacks that card.
+
+    Returns
+    -------
+    estimator
+        The fitted estimator.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, holds no model, or comes from a later release.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from sklearn.datasets import load_iris
+    >>> from rctorch.estimators import TEPCTransformer, load
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     TEPCTransformer().fit(load_iris().data).save(f"{folder}/iris.npz")
+    ...     load(f"{folder}/iris.npz").n_features_in_
+    4
     """
     if device is not None:
         check_device(device)
     with Path(path).open("rb") as file:
         try:
+            if not is_intact(file):
+                raise zipfile.BadZipFile("The checksum does not match.")
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             header = json.loads(archive["header"].tobytes())
             if header["format"] != FORMAT_NAME:
                 raise KeyError("format")
             if header["version"] <= FORMAT_VERSION:
                 return _decode(header["model"], archive, device, header["version"])
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            AttributeError,
-            EOFError,
-            LookupError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            error.add_note(f"{path} is whole. To open it without the card, pass device='cpu'.")
+            raise
+        except _MISFITS as error:
             raise ValueError(
                 f"{path} is not a whole rctorch model: it is truncated, damaged, or from another "
                 "program. Copy it again, or write it anew with model.save(path)."
@@ -98,10 +121,13 @@ def load(path: str | os.PathLike[str], device: str | torch.device | None = None)
 
 def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
     """Turn ``value`` into JSON, moving its arrays into ``arrays``."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, bool | int | float | str | None):
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return {"scalar": _encode(np.asarray(value), arrays, name)}
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bool | int | str | None):
         return value
+    if isinstance(value, Real):
+        return float(value)
     if isinstance(value, torch.device):
         return str(value)
     if isinstance(value, np.random.Generator | np.random.RandomState):
@@ -109,15 +135,15 @@ def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
     if isinstance(value, list | tuple):
         items = [_encode(item, arrays, name) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
         return {"pairs": _encode(list(value.items()), arrays, name)}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {"dict": {key: _encode(item, arrays, key) for key, item in value.items()}}
     if isinstance(value, np.ndarray) and value.dtype == object:
         return {"objects": _encode(value.tolist(), arrays, name)}
     if isinstance(value, np.ndarray | torch.Tensor):
         key = f"array{len(arrays)}"
-        arrays[key] = value if isinstance(value, np.ndarray) else value.numpy(force=True)
+        arrays[key] = np.asarray(to_host(value))
         return {"array" if isinstance(value, np.ndarray) else "tensor": key}
     if isinstance(value, SavedEstimator) and type(value) is _estimator_class(type(value).__name__):
         fitted = any(attribute.endswith("_") for attribute in vars(value))
@@ -128,6 +154,10 @@ def _encode(value: Any, arrays: dict[str, Any], name: str) -> Any:
             "state": value._fitted_state() if fitted else None,
         }
         return {"estimator": {key: _encode(part, arrays, key) for key, part in parts.items()}}
+    if hasattr(value, "__array__"):  # a Series, an Index or a table
+        return _encode(np.asarray(value), arrays, name)
+    if isinstance(value, Collection) and not hasattr(value, "get_params"):  # a range, a set
+        return _encode(list(value), arrays, name)
     raise TypeError(
         f"Cannot save {name}={value!r}: a model file holds arrays and plain settings, never code. "
         "Use a built-in choice instead, or pickle the model if you trust whoever handles the file."
@@ -149,6 +179,8 @@ def _decode(value: Any, archive: Any, device: str | torch.device | None, version
             return dict(_decode(content, archive, device, version))
         case "objects":
             return np.array(_decode(content, archive, device, version), dtype=object)
+        case "scalar":
+            return _decode(content, archive, device, version)[()]
         case "array":
             return archive[content]
         case "tensor":

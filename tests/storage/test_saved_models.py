@@ -2,10 +2,13 @@ import json
 import pickle
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from sklearn.exceptions import NotFittedError
 
 from rctorch.estimators import NoiseTransitionRC, TEPCTransformer, load
@@ -82,6 +85,82 @@ def test_a_truncated_or_damaged_file_is_refused(saved):
         saved.write_bytes(content)
         with pytest.raises(ValueError, match="truncated, damaged"):
             load(saved)
+
+
+def flipped(content, place, bit):
+    return content[:place] + bytes([content[place] ^ 1 << bit]) + content[place + 1 :]
+
+
+def test_one_flipped_bit_in_any_byte_is_refused(tmp_path):
+    BUILDERS["classifier"]().save(path := tmp_path / "model")
+    whole = path.read_bytes()
+    with path.open("r+b", buffering=0) as file:
+        for place, bit in enumerate(np.random.default_rng(0).integers(8, size=len(whole))):
+            file.seek(0)
+            file.write(flipped(whole, place, int(bit)))
+            with pytest.raises(ValueError, match="truncated, damaged"):
+                load(path)
+
+
+def test_a_flipped_bit_in_format_1_is_refused_unless_it_changes_nothing(tmp_path):
+    original = FOLDER / "format1" / "classifier.npz"
+    whole, expected = original.read_bytes(), load(original).predict_proba(TABLE)
+    generator = np.random.default_rng(0)
+    for place in generator.choice(len(whole), 400, replace=False):
+        (tmp_path / "model").write_bytes(flipped(whole, place, int(generator.integers(8))))
+        try:
+            model = load(tmp_path / "model")
+        except ValueError as error:
+            assert "truncated, damaged" in str(error)
+        else:  # such as the date of a member
+            np.testing.assert_array_equal(model.predict_proba(TABLE), expected)
+
+
+def test_damage_to_the_header_of_a_long_array_in_format_1_is_refused(tmp_path):
+    """NumPy would read such an array from the wrong place, and never reach its checksum."""
+    (path := tmp_path / "model").write_bytes((FOLDER / "format1" / "classifier.npz").read_bytes())
+    rewrite(path, lambda _, arrays: arrays.update(array0=np.repeat(arrays["array0"], 200_000)))
+    whole = path.read_bytes()
+    path.write_bytes(flipped(whole, whole.index(b"\x93NUMPY") + 8, 2))
+    with pytest.raises(ValueError, match="truncated, damaged"):
+        load(path)
+
+
+def test_a_full_card_is_not_taken_for_a_damaged_file(saved, monkeypatch):
+    def fill_the_card(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(TEPCTransformer, "_restore", fill_the_card)
+    with pytest.raises(torch.OutOfMemoryError, match="device='cpu'"):
+        load(saved)
+
+
+@pytest.mark.parametrize(
+    "states",
+    [
+        range(-1, 2, 2),
+        pd.Series([-1.0, 1.0], index=["closed", "open"]),
+        pd.Series([-1, 1], dtype="Int64"),
+        pd.Index([-1, 1]),
+        pd.DataFrame({"x": [-1, 1]}),
+        [Fraction(-1), np.longdouble(1)],
+        torch.tensor([-1, 1], dtype=torch.bfloat16),
+    ],
+    ids=lambda states: type(states).__name__,
+)
+def test_settings_are_saved_however_they_are_held(states, saved):
+    model = load(FOLDER / "format1" / "transitions.npz").set_params(states=states)
+    model.save(saved)
+    assert np.ravel(load(saved).states).tolist() == [-1, 1]
+
+
+def test_a_save_keeps_permissions_and_links_and_spares_a_folder(saved):
+    saved.chmod(0o600)
+    (link := saved.with_name("latest")).symlink_to(saved)
+    load(saved).save(link)
+    assert link.is_symlink() and saved.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(PermissionError, match="another name"):
+        load(saved).save(saved.parent)
 
 
 @pytest.mark.parametrize("write", [np.save, np.savez, lambda file, x: pickle.dump(x, file)])
