@@ -1,7 +1,6 @@
 """Checks on settings and sizes, whose errors name the cause and the remedy."""
 
 import math
-import os
 from collections.abc import Collection
 from importlib import import_module
 from numbers import Integral, Real
@@ -10,6 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from rctorch._memory import memory_left
+
+_ALWAYS_FITS = 2**24  # bytes; asking the system would slow small calls down
 
 
 def check_number(
@@ -67,17 +70,19 @@ def check_device(device: str | torch.device) -> torch.device:
 def check_memory(
     n_bytes: float, what: str, remedy: str, device: torch.device | None = None
 ) -> None:
-    """Refuse a request for more than 80% of the memory that ``device`` has in all."""
+    """Refuse a request for more than 80% of what this process may still take on ``device``."""
+    if n_bytes < _ALWAYS_FITS:
+        return
     if device is not None and device.type == "cuda" and torch.cuda.is_available():
-        total = torch.cuda.get_device_properties(device).total_memory
-    elif hasattr(os, "sysconf"):
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    else:  # Windows has no sysconf
-        total = 64 * 2**30
-    if n_bytes > 0.8 * total:
+        share = torch.cuda.get_per_process_memory_fraction(device.index)
+        left = share * torch.cuda.get_device_properties(device).total_memory
+        left -= torch.cuda.memory_allocated(device)
+    else:
+        left = memory_left()
+    if n_bytes > 0.8 * left:
         raise MemoryError(
             f"{what} would need {n_bytes / 2**30:,.1f} GiB, and the limit here is "
-            f"{0.8 * total / 2**30:,.1f} GiB. {remedy}"
+            f"{0.8 * max(left, 0) / 2**30:,.1f} GiB. {remedy}"
         )
 
 
