@@ -10,7 +10,9 @@ from torch import Tensor
 
 from rctorch.embedding import nearest_neighbors, pairs_within, radius_filtration
 from rctorch.proteins._features import coordinates_of, oscillator_features
-from rctorch.proteins._files import LONGEST_LINK, CAlphas, standard_letters
+from rctorch.proteins._files import CAlphas
+from rctorch.proteins._residues import standard_letters
+from rctorch.proteins._structures import LONGEST_LINK
 
 _RADII = (5.0, 7.5, 10.0, 14.0, 20.0)  # Å
 _TYPICAL_CONTACTS = (1.4, 3, 5, 11, 25)  # weighted, at those radii

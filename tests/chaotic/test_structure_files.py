@@ -4,11 +4,13 @@ import gzip
 import os
 from pathlib import Path
 
-import gemmi
 import numpy as np
 import pytest
 
 from rctorch.proteins import read_calpha, write_bfactors
+from rctorch.proteins._residues import standard_letters
+
+gemmi = pytest.importorskip("gemmi")
 
 
 def atom(name, residue, chain, number, x, b, *, record="ATOM", alt=" ", code=" ", occupancy=1.0):
@@ -62,6 +64,9 @@ FORMS = {
     "left_aligned.pdb": "\n".join(
         line[:66].replace("  CA ", " CA  ", 1) for line in ATOMS
     ).encode(),
+    "coloured.pdb": TEXT.replace("ATOM", "\x1b[01;31m\x1b[KATOM\x1b[m\x1b[K", 2).encode(),
+    "indented.pdb": TEXT.replace("\n", "\n    ").encode(),
+    "frames.pdb": "\n".join([*ATOMS, "END", *ATOMS, "END"]).encode(),
     "models.pdb": "\n".join(
         ["MODEL        1", *ATOMS, "ENDMDL", "MODEL        2", *MOVED, "ENDMDL"]
     ).encode(),
@@ -103,14 +108,14 @@ def test_repeated_residue_numbers_keep_the_files_order(tmp_path):
     (tmp_path / "joined.pdb").write_text("\n".join(numbered(lines)))
     assert read_calpha(tmp_path / "joined.pdb").b.tolist() == [0, 1, 2, 3]
     write_bfactors(tmp_path / "joined.pdb", [5, 6, 7, 8], tmp_path / "new.pdb")
-    assert sorted(read_calpha(tmp_path / "new.pdb").b) == [5, 6, 7, 8]
+    assert read_calpha(tmp_path / "new.pdb").b.tolist() == [5, 6, 7, 8]
 
 
-def test_a_file_with_no_b_factor_column_gives_a_flat_profile(tmp_path):
+def test_a_file_with_no_b_factor_column_has_no_b_factors(tmp_path):
     (tmp_path / "short.pdb").write_text("\n".join(line[:54] for line in ATOMS))
     protein = read_calpha(tmp_path / "short.pdb")
     assert len(protein) == 6
-    assert np.ptp(protein.b) == 0
+    assert np.isnan(protein.b).all()
 
 
 @pytest.mark.parametrize(
@@ -145,6 +150,8 @@ def test_predictions_are_written_for_whole_residues(name, source, tmp_path):
     [
         (np.ones(5), "out.pdb", "6 finite numbers"),
         (np.full(6, 1e4), "out.pdb", "write .cif"),
+        (1e-6 * np.arange(6), "out.pdb", "write .cif"),
+        (1 + 1e-7 * np.arange(6), "out.cif", "Standardise"),
         (np.ones(6), "out.txt", "must end in"),
         (np.ones(6), "source.pdb", "new name"),
     ],
@@ -154,6 +161,194 @@ def test_a_refused_write_loses_nothing(values, name, message, source):
         write_bfactors(source, values, source.with_name(name))
     assert list(source.parent.iterdir()) == [source]
     assert source.read_text() == TEXT
+
+
+def peptide(names=("ALA",) * 5, x=0.0, chain="A", step=3.8):
+    """Backbone atoms along a line, whose B-factors count the residues."""
+    lines = [
+        atom(name, residue[:3], chain, i + 1, x + step * i + shift, 10 + i)
+        for i, residue in enumerate(names)
+        for name, shift in [("N", -1.2), ("CA", 0), ("C", 1.2)]
+    ]
+    fourth = [residue.ljust(4)[3] for residue in names for _ in range(3)]
+    return numbered([f"{a[:20]}{b}{a[21:]}" for a, b in zip(lines, fourth, strict=True)])
+
+
+def models(*parts):
+    return [line for i, part in enumerate(parts) for line in (f"MODEL {i + 1:8}", *part, "ENDMDL")]
+
+
+def mmcif(without=(), header="", chain="A", b="12.5"):
+    row = {
+        **{"id": "{i}", "type_symbol": "C", "label_atom_id": "CA", "label_alt_id": "."},
+        **{"label_comp_id": "ALA", "label_asym_id": chain, "label_seq_id": "{i}"},
+        **{"auth_seq_id": "{i}", "Cartn_x": "{x:.1f}", "Cartn_y": "0", "Cartn_z": "0"},
+        **{"occupancy": "1", "B_iso_or_equiv": b},
+    }
+    row = {tag: value for tag, value in row.items() if tag not in without}
+    rows = [" ".join(row.values()).format(i=i, x=3.8 * i) for i in (1, 2, 3)]
+    return ["data_a", header, "loop_", *(f"_atom_site.{tag}" for tag in row), *rows]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(lines, name="a.pdb"):
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+        return tmp_path / name
+
+    return write
+
+
+X_RAY = "EXPDTA    X-RAY DIFFRACTION"
+FIRST, SECOND = peptide(), peptide(x=50)
+
+
+@pytest.mark.parametrize("target", ["out.pdb", "out.cif"])
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("joined.pdb", [*FIRST, *SECOND]),
+        ("ter.pdb", [*FIRST, "TER", *SECOND, "TER", "END"]),
+        ("cat.pdb", [HEADER, *FIRST, "END", HEADER, *SECOND, "END"]),
+        ("assembly.pdb1", models(FIRST, SECOND)),
+        ("assembly.pdb", [X_RAY, *models(FIRST, SECOND)]),
+    ],
+)
+def test_copies_that_share_names_are_all_kept_in_order(name, lines, target, write):
+    source = write(lines, name)
+    write_bfactors(source, np.arange(10), source.with_name(target))
+    for protein in read_calpha(source), (written := read_calpha(source.with_name(target))):
+        np.testing.assert_allclose(protein.xyz[:, 0], np.add.outer([0, 50], 3.8 * np.r_[:5]).flat)
+        assert protein.numbers.tolist() == [1, 2, 3, 4, 5] * 2
+    assert written.b.tolist() == list(range(10))
+    atoms = gemmi.read_structure(str(source.with_name(target)))[0].all()
+    assert sorted(found.atom.b_iso for found in atoms) == np.arange(10).repeat(3).tolist()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [X_RAY, *models(FIRST, peptide(x=0.3))],
+        ["EXPDTA    SOLUTION NMR", *models(FIRST, SECOND)],
+        [*FIRST, "END", *peptide(x=50, step=3.7), "END"],
+    ],
+    ids=["ensemble refinement", "NMR", "frames that drift"],
+)
+def test_other_states_of_one_molecule_are_no_subunits(lines, write):
+    np.testing.assert_allclose(read_calpha(write(lines)).xyz[:, 0], 3.8 * np.arange(5))
+
+
+@pytest.mark.parametrize("target", ["out.pdb", "out.cif"])
+def test_names_of_four_letters_are_read_and_written_whole(target, write):
+    names = ["NMET", "LYSH", "ALA", "HISD", "CGLY"]
+    source = write(peptide(names))
+    write_bfactors(source, np.arange(5), source.with_name(target))
+    for path in source, source.with_name(target):
+        assert read_calpha(path, "A").residues.tolist() == names
+
+
+def test_a_chains_name_of_two_letters_is_not_taken_for_part_of_a_residues(write):
+    protein = read_calpha(write(peptide(["ALAH", "LYSH", "GLYH"])))
+    assert (protein.residues.tolist(), set(protein.chains)) == (["ALA", "LYS", "GLY"], {"HA"})
+
+
+def test_force_field_names_have_their_parents_type():
+    names = "HSD HSE HSP HID HIE HIP HISB CYX CYM CYS2 ASH ASPP GLH LYN LYSH NALA CGLY NHIE MSE"
+    assert "".join(standard_letters(np.array(names.split()))) == "HHHHHHHCCCDDEKKAGHM"
+
+
+@pytest.mark.parametrize(
+    ("after", "count"),
+    [
+        (["TER", atom("CA", "ASP", "D", 1, 90, 5)], 5),
+        (["TER", atom("CA", "ASP", "A", 401, 90, 5), atom("CA", "ASP", "A", 402, 70, 5)], 5),
+        ([atom("CA", "ASP", "A", 401, 90, 5), atom("OXT", "ASP", "A", 401, 92, 5)], 5),
+        ([atom("CA", "NMA", "A", 6, 19, 5)], 5),
+        ([atom("CA", "ASP", "A", 9, 30, 5), "TER"], 6),
+    ],
+    ids=["own chain", "after TER", "free end", "cap", "after a gap"],
+)
+def test_free_amino_acids_are_left_out_and_residues_beyond_a_gap_are_not(after, count, write):
+    assert len(read_calpha(write([*FIRST, *numbered(after)]))) == count
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda line: f"{line[:27]} {line[27:]}",
+        lambda line: line[:27] + line[28:],
+        lambda line: f"{line[:60]} {line[60:]}",
+        lambda line: line.replace(".", ","),
+        lambda line: " ".join(line.split()),
+        lambda line: line[:63],
+        lambda line: f"> {line}",
+        lambda line: line + line,
+    ],
+    ids=["right", "left", "B alone", "commas", "squeezed", "cut", "quoted", "no line end"],
+)
+def test_a_spoilt_line_is_refused_by_its_number(edit, write):
+    with pytest.raises(ValueError, match=r"a\.pdb.*line 5 .*ALA"):
+        read_calpha(write([*FIRST[:4], edit(FIRST[4]), *FIRST[5:]]))
+
+
+@pytest.mark.parametrize("tag", ["id", "type_symbol", "label_alt_id", "auth_seq_id", "occupancy"])
+def test_mmcif_columns_that_are_not_needed_may_be_missing(tag, write):
+    protein = read_calpha(write(mmcif([tag]), "a.cif"))
+    assert (protein.numbers.tolist(), protein.b.tolist()) == ([1, 2, 3], [12.5] * 3)
+
+
+def test_what_an_mmcif_file_lacks_is_named_or_missing(write):
+    for lines in mmcif(["B_iso_or_equiv"]), mmcif(b="?"):
+        assert np.isnan(read_calpha(write(lines, "a.cif")).b).all()
+    with pytest.raises(ValueError, match=r"lack the column _atom_site\.Cartn_y"):
+        read_calpha(write(mmcif(["Cartn_y"]), "a.cif"))
+    with pytest.raises(ValueError, match="line 17 has 12,5"):
+        read_calpha(write(mmcif(b="12,5"), "a.cif"))
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_predicted"),
+    [
+        (["TITLE     ALPHAFOLD MONOMER V2.0 PREDICTION FOR A PEPTIDE", *FIRST], True),
+        (["TITLE     ESMFOLD V1 PREDICTION FOR INPUT", *FIRST], True),
+        (["EXPDTA    THEORETICAL MODEL, MODELLER 10.4", *FIRST], True),
+        (mmcif(header="_ma_qa_metric.id 1"), True),
+        (
+            ["TITLE     A CRYSTAL STRUCTURE THAT TESTS AN ALPHAFOLD PREDICTION", X_RAY, *FIRST],
+            False,
+        ),
+        (mmcif(), False),
+        (FIRST, False),
+    ],
+)
+def test_predicted_models_are_recognised(lines, is_predicted, write):
+    assert read_calpha(write(lines)).is_predicted == is_predicted
+
+
+@pytest.mark.parametrize(("name", "size"), [("a.pdb", 1), ("a.pdb", 0.02), ("a.cif", 1e-9)])
+def test_small_values_keep_their_resolution(name, size, source):
+    values = size * np.random.default_rng(0).random(6)
+    write_bfactors(source, values, source.with_name(name))
+    np.testing.assert_allclose(read_calpha(source.with_name(name)).b, values, atol=3e-3 * size)
+
+
+def test_a_long_chain_name_asks_for_mmcif(write):
+    source = write(mmcif(chain="A-2"), "a.cif")
+    with pytest.raises(ValueError, match=r"A-2.*Write \.cif"):
+        write_bfactors(source, [1, 2, 3], source.with_name("out.pdb"))
+    write_bfactors(source, [1, 2, 3], source.with_name("out.cif"))
+    assert read_calpha(source.with_name("out.cif"), "A-2").b.tolist() == [1, 2, 3]
+
+
+def test_a_full_disk_leaves_the_old_file_whole(source, monkeypatch):
+    def fill_the_disk(_):
+        raise OSError("No space left on device")
+
+    (target := source.with_name("out.pdb")).write_text("earlier work")
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_bfactors(source, np.arange(6), target)
+    assert target.read_text() == "earlier work" and len(list(source.parent.iterdir())) == 2
 
 
 @pytest.mark.real_data
