@@ -12,19 +12,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from rctorch import transitions
+from rctorch import forcing, transitions
 from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
 from rctorch.estimators._conversion import draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
+from rctorch.estimators._series_format1 import read_format1
 from rctorch.estimators._series_input import check_enough_steps, final_stretch, validated_recordings
 from rctorch.estimators._storage import SavedEstimator
-from rctorch.forcing import fit_forced_model
 from rctorch.kinetics import Cores, Drift, Dwells, Kinetics
 from rctorch.kinetics._drift import find_drift
 from rctorch.kinetics._states import choose_cores, read_points, read_states
-from rctorch.series import Coordinates, Periodic, Recordings, read_periods, screen
-from rctorch.transitions import Comparison, Dynamics, FitWarning, Settings, TransitionModel
+from rctorch.series import Coordinates, Periodic, Recordings, Series, read_periods, screen
+from rctorch.transitions import Comparison, FitWarning, PathModel, TransitionSettings
 
 
 class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
@@ -36,7 +36,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     Parameters
     ----------
     n_units : int
-        The size of the reservoir. Units with memory are dropped if the data has none.
+        The size of the reservoir. Units with memory are dropped if the data has none. The
+        reservoirs that learn a forcing have up to 2.5 times as many.
     leak_rate : "auto", float or (low, high)
         One rate for all units, or a log-uniform range. "auto" mixes time scales.
     input_scaling, bias_scaling : "auto" or float
@@ -46,8 +47,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     ridge : "auto" or float
         The penalty per row of data. "auto" is chosen on held-out time.
     noise : "conditional", "pooled" or "reservoir"
-        Residuals are drawn from like situations, or from all. "reservoir" is "conditional", and
-        also learns a forcing with second reservoirs, which take over where it is predictable.
+        Residuals are drawn from like situations, or from all. "reservoir" learns the noise as a
+        forcing with a future of its own, and is "conditional" if that proves unpredictable.
     noise_scale : "auto" or float
         Multiplies the noise. "auto" is 1, and lets the self-check calibrate the rates.
     self_check : bool
@@ -76,12 +77,12 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         The self-check's result.
     drift_ : Drift
         Whether the training data's levels or rate change with time.
-    settings_ : Settings
+    settings_ : TransitionSettings
         The values that were used, chosen ones included.
     forecast_horizon_ : float
         The back-tested time for which the forcing is predictable; zero unless noise="reservoir".
-    module_ : TransitionModel
-        The PyTorch module, which works in the standardised columns of ``coordinates_``.
+    module_ : PathModel
+        The PyTorch module behind every result, in the standardised columns of ``coordinates_``.
     """
 
     def __init__(
@@ -131,8 +132,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Learn from ``X``. A ``FitWarning`` says what the model misses, and by how much."""
-        names = {field.name for field in fields(Settings)}
-        settings = Settings(**{k: v for k, v in self.get_params().items() if k in names})
+        names = {field.name for field in fields(TransitionSettings)}
+        settings = TransitionSettings(**{k: v for k, v in self.get_params().items() if k in names})
         settings.check()
         check_choice("self_check", self.self_check, [True, False])
         check_number("dt", self.dt, 0, above=True)
@@ -146,18 +147,10 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             coordinates = Coordinates.fit(series, periods, self.variant != "paper")
             cores = choose_cores(series, coordinates, given)
             series = coordinates.encode_series(series)
-            forced = None
-            if self.noise == "reservoir":
-                stretches = [torch.from_numpy(rows).to(device) for rows in series.stretches()]
-                forced = fit_forced_model(stretches, seed=seed, verbose=self.verbose)
+            exact = series
             series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
             learner = transitions.Learner(series, cores, coordinates.circles, seed, device)
-            model, self.settings_, check = learner.learn(settings, self.self_check, self.verbose)
-            dynamics = Dynamics(model, forced)
-            if forced and forced.is_deterministic and self.noise_scale == "auto":
-                reference = transitions.Reference(series, cores)
-                dynamics, check = dynamics.with_forced_sampling(reference, seed, check)
-            self._dynamics, self.check_ = dynamics, check
+            self.module_, self.settings_, self.check_ = self._learn(learner, settings, exact)
             self.coordinates_, self.cores_ = coordinates, cores
             self.stable_states_ = coordinates.decode(cores.centres) if given is None else given
             self.drift_ = find_drift(series, cores)
@@ -168,6 +161,17 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             warnings.warn(message, FitWarning, stacklevel=2)
         return self
 
+    def _learn(
+        self, learner: transitions.Learner, settings: TransitionSettings, exact: Series
+    ) -> transitions.Fit:
+        """Choose the kind of path model, and fit it."""
+        if self.noise == "reservoir":
+            reference = transitions.Reference(learner.series, learner.cores)
+            where = (learner.seed, learner.device, self.verbose)
+            if fit := forcing.learn_forcing(exact, settings, reference, *where):
+                return fit if self.self_check else fit._replace(comparison=None)
+        return learner.learn(settings, self.self_check, self.verbose)
+
     @property
     def data_kinetics_(self) -> Kinetics:
         check_is_fitted(self)
@@ -177,17 +181,13 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     @property
     def forecast_horizon_(self) -> float:
         check_is_fitted(self)
-        return self.dt * float(self._dynamics.horizon)
-
-    @property
-    def module_(self) -> TransitionModel:
-        check_is_fitted(self)
-        return self._dynamics.model
+        return self.dt * float(self.module_.horizon)
 
     def sample(self, n_steps: int, n_replicates: int = 1, random_state: Any = None) -> Any:
         """Stationary paths ``(n_replicates, n_steps, d)``; tensors if ``fit`` was given tensors."""
         seed = self._check_request(n_steps, n_replicates, random_state)
-        blocks = self._dynamics.stationary(n_replicates, n_steps, seed, self.verbose)
+        starts = self.module_.stationary_starts(n_replicates, seed)
+        blocks = self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
         return self._collect(blocks, n_replicates, n_steps, self._tensor_device)
 
     def forecast(
@@ -197,10 +197,9 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         seed = self._check_request(n_steps, n_replicates, random_state)
         recordings = validated_recordings(self, X, reset=False)
         history, n_missing = final_stretch(recordings)
-        size, encoded = (n_replicates, n_missing + n_steps), self.coordinates_.encode(history)
-        self._check_request(n_missing + n_steps, n_replicates, seed)
-        blocks = self._dynamics.continuations(encoded, *size, seed, self.verbose)
-        paths = self._collect(blocks, *size, recordings.device)
+        starts = self.module_.starts_after(self.coordinates_.encode(history), n_replicates)
+        blocks = self.module_.blocks(starts, n_missing + n_steps, seed, verbose=self.verbose)
+        paths = self._collect(blocks, n_replicates, n_missing + n_steps, recordings.device)
         return paths[:, n_missing:]
 
     def transition_probability(
@@ -215,15 +214,17 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
                 "Cut the gap off, and count n_steps from the last measured row."
             )
         encoded = self.coordinates_.encode(history)
-        futures = self._dynamics.continuations(encoded, n_replicates, n_steps, seed, self.verbose)
-        return transitions.transition_probability(self.cores_, encoded, futures)
+        starts = self.module_.starts_after(encoded, n_replicates)
+        futures = self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
+        return transitions.transition_probability(self.cores_, encoded, futures, n_replicates)
 
     def relax(self, starts: Any, n_steps: int) -> Any:
         """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, starts left out."""
         check_is_fitted(self)
         points = read_points("starts", to_host(starts), self.n_features_in_)
         self._check_request(n_steps, len(points), None)
-        blocks = self._dynamics.relaxations(self.coordinates_.encode(points), n_steps)
+        resting = self.module_.resting_starts(self.coordinates_.encode(points))
+        blocks = self.module_.blocks(resting, n_steps, noisy=False)
         device = starts.device if isinstance(starts, Tensor) else None
         return self._collect(blocks, len(points), n_steps, device)
 
@@ -246,7 +247,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         seed = self._check_request(1, 1, random_state)
         recordings = validated_recordings(self, X, reset=False)
         series = self.coordinates_.encode_series(screen(recordings, self.coordinates_.periods))
-        return self._dynamics.compare(transitions.Reference(series, self.cores_), seed)
+        return transitions.Reference(series, self.cores_).check(self.module_, seed)
 
     def score(self, X: Any, y: None = None) -> float:
         """Minus the mismatch of ``compare(X)``, in tolerances: zero is perfect, and -1 is close."""
@@ -257,15 +258,13 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         seed = self._check_request(1, 1, random_state)
         check_number("level", level, 0.5, 0.9999)
         counted = replace(self.data_kinetics_, level=level)
-        generator = self._dynamics.generator
-        return transitions.model_kinetics(generator, self.cores_, counted, seed, self.verbose)
+        return transitions.model_kinetics(self.module_, self.cores_, counted, seed, self.verbose)
 
     def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
-        """Refuse a bad or oversize request, and return its seed."""
+        """Refuse a bad request, and return its seed."""
         check_is_fitted(self)
         check_number("n_steps", n_steps, 1, integer=True)
         check_number("n_replicates", n_replicates, 1, integer=True)
-        self._dynamics.model.loop.check_size(n_replicates, n_steps, bytes_per_value=8)
         return self._seed if random_state is None else draw_seed(random_state)
 
     def _predictions(self, X: Any) -> tuple[Recordings, np.ndarray]:
@@ -273,7 +272,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         recordings = validated_recordings(self, X, reset=False)
         series = self.coordinates_.encode_series(recordings.series)
         predicted = np.full(recordings.series.values.shape, np.nan, recordings.series.values.dtype)
-        slow = self._dynamics.predict(series.compact())
+        slow = self.module_.predict(series.compact())
         predicted[series.rows()] = self.coordinates_.decode(slow)
         return recordings, predicted
 
@@ -283,6 +282,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         """Join blocks of encoded paths in the user's units: a tensor on ``device``, or an array."""
         shape = (n_paths, n_steps, self.n_features_in_)
         dtype = "float32" if self._single_precision else "float64"
+        transitions.check_paths_fit(n_paths, n_steps, shape[2] * np.dtype(dtype).itemsize, device)
         if device is None or device.type == "cpu":
             paths = torch.from_numpy(np.empty(shape, dtype))
         else:
@@ -307,7 +307,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
 
     def _fitted_state(self) -> dict[str, Any]:
         return input_state(self) | {
-            "dynamics": self._dynamics.export(),
+            "module": dict(self.module_.state_dict()),
             "settings": asdict(self.settings_),
             "check": self.check_ and asdict(self.check_),
             "drift": asdict(self.drift_),
@@ -320,11 +320,19 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             "tensor_device": self._tensor_device and self._tensor_device.type,
         }
 
+    @classmethod
+    def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
+        if version == 1 and state:
+            state["module"] = read_format1(state.pop("dynamics")).state_dict()
+
     def _restore(self, state: dict[str, Any]) -> None:
         restore_input(self, state)
         device = torch.device(self.device)
-        self._dynamics = Dynamics.restore(state["dynamics"], device)
-        self.settings_, self.drift_ = Settings(**state["settings"]), Drift(**state["drift"])
+        self.module_ = PathModel.from_state_dict(state["module"]).to(device)
+        self.settings_, self.drift_ = (
+            TransitionSettings(**state["settings"]),
+            Drift(**state["drift"]),
+        )
         self.check_ = state["check"] and Comparison(**state["check"])
         self.coordinates_ = Coordinates(**state["coordinates"])
         self.cores_ = Cores(**state["cores"])

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rctorch.forcing._drift import Drift
+from rctorch.forcing._flow import Flow
 from rctorch.forcing._free_runs import run_freely
-from rctorch.forcing._regression import (
-    Style,
-    draw_reservoir,
-    drive,
-    features_at,
+from rctorch.forcing._regression import Style, draw_reservoir, drive, features_at
+from rctorch.forcing._sampling import Rows, to_signal
+from rctorch.reservoir import (
+    ClosedLoop,
+    Reservoir,
+    ResidualNoise,
+    RidgeReadout,
     ridge_path,
     triangle,
 )
-from rctorch.forcing._sampling import Rows, to_signal
-from rctorch.reservoir import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
 
 N_FOLDS = 3
 _ORIGINS_PER_FOLD = 16
@@ -29,7 +29,6 @@ class Member(NamedTuple):
     """One reservoir at its best ridge."""
 
     score: float
-    one_step_error: float  # the held-out sum of squares
     style: Style
     ridge: float
     fold_loops: list[ClosedLoop]  # each fitted without its fold
@@ -38,11 +37,11 @@ class Member(NamedTuple):
 
 
 class BackTest:
-    """The signal that one drift and stride leave of ``values``, and origins to forecast from."""
+    """The signal that one flow and stride leave of ``values``, and origins to forecast from."""
 
-    def __init__(self, values: Tensor, drift: Drift, rows: Rows, n_steps: int) -> None:
-        self.drift, self.rows = drift, rows
-        signal = to_signal(drift.separate(values), rows.steps, rows.stride)
+    def __init__(self, values: Tensor, flow: Flow, rows: Rows, n_steps: int) -> None:
+        self.flow, self.rows = flow, rows
+        signal = to_signal(flow.separate(values), rows.steps, rows.stride)
         self.scale = float(signal[rows.targets].square().mean().sqrt().clamp_min(1e-100))
         self.signal = signal / self.scale
         self.folds = rows.targets[rows.steps[rows.targets].argsort()].tensor_split(N_FOLDS)
@@ -64,12 +63,10 @@ class BackTest:
         self._weights = known / known.sum(0).clamp_min(1)
         self._centre, self._variance = values.mean(0), values.var(0).sum()
 
-    def train(
-        self, style: Style, n_units: int, ridges: Sequence[float], seed: int, slack: float = 0.01
-    ) -> Member:
+    def train(self, style: Style, n_units: int, ridges: Sequence[float], seed: int) -> Member:
         """Draw a reservoir, and keep the ridge whose free runs stay longest with the data.
 
-        Among ridges within the fraction ``slack`` of the best, the one-step error decides.
+        Among ridges within 1% of the best, the one-step error decides.
         """
         signal, d = self.signal, self.signal.shape[1]
         n_units = min(n_units, len(self.rows.targets) // 3)
@@ -90,7 +87,7 @@ class BackTest:
         ]
         held_out = torch.stack(factors)
         misses = (held_out[..., -d:] - held_out[..., :-d] @ readouts).square().sum((1, 2, 3))
-        tied = [index for index, score in enumerate(scores) if score >= (1 - slack) * max(scores)]
+        tied = [index for index, score in enumerate(scores) if score >= 0.99 * max(scores)]
         best = min(tied, key=misses.tolist().__getitem__)
         pairs = zip(tables, readouts[best], strict=True)
         errors = torch.cat([table[:, -d:] - table[:, :-d] @ readout for table, readout in pairs])
@@ -98,7 +95,7 @@ class BackTest:
         noise = ResidualNoise(errors - errors.mean(0))
         loops = [self._loop(reservoir, readout, noise) for readout in readouts[best]]
         whole = triangle(others[0], factors[0])
-        return Member(scores[best], float(misses[best]), style, ridges[best], loops, before, whole)
+        return Member(scores[best], style, ridges[best], loops, before, whole)
 
     def final_loop(self, member: Member) -> ClosedLoop:
         """The member's loop, with its readout fitted on every fold."""
@@ -123,7 +120,7 @@ class BackTest:
                 for fold, loop in enumerate(fold_loops)
             ]
             forcing = torch.cat([predicted * trusted for predicted, trusted in map(next, runs)])
-            paths.append(self.drift.integrate(self.start, forcing * self.scale))
+            paths.append(self.flow.integrate(self.start, forcing * self.scale))
         return torch.stack(paths)
 
     def ranked_probability_score(self, ensemble: Tensor) -> float:
@@ -138,10 +135,10 @@ class BackTest:
     def horizon(self, ensemble: Tensor) -> int:
         """Steps for which the ensemble's mean has under half the RMS error of the best plain guess.
 
-        The guesses are the drift alone, the last value, and the mean. Measurement noise can mask
+        The guesses are the flow alone, the last value, and the mean. Measurement noise can mask
         the first few steps, so the skill may begin a little late.
         """
-        unforced = self.drift.integrate(self.start, torch.zeros_like(self.truth))
+        unforced = self.flow.integrate(self.start, torch.zeros_like(self.truth))
         guesses = (unforced, self.start[:, None], self._centre)
         plain = torch.stack([self._by_lead(self._square_error(guess)) for guess in guesses])
         skilful = self._by_lead(self._square_error(ensemble.mean(0))) < plain.amin(0) / 4
@@ -153,12 +150,12 @@ class BackTest:
     def _loop(
         self, reservoir: Reservoir, readout: Tensor, noise: ResidualNoise | None = None
     ) -> ClosedLoop:
-        weights = {"weight": readout[1:].T.contiguous(), "bias": readout[0].clone()}
+        place = {"dtype": readout.dtype, "device": readout.device}
         low, high = self.signal[self.rows.targets].aminmax(dim=0)
         margin = 0.2 * (high - low) + 1e-3
         return ClosedLoop(
             reservoir,
-            RidgeReadout.from_buffers(weights),
+            RidgeReadout(len(readout) - 1, readout.shape[1], **place).assign(readout),
             noise,
             lower=low - margin,
             upper=high + margin,

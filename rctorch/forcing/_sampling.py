@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rctorch.forcing._drift import QUADRATURE, causal_filter, increments
+from rctorch.forcing._flow import QUADRATURE, causal_filter, increments
 
 _KEPT = 0.6
 _LEAKY_SUM = tuple(_KEPT**lag for lag in reversed(range(48)))
@@ -34,13 +34,7 @@ class Rows(NamedTuple):
 
 
 def check_length(segments: Sequence[Tensor]) -> None:
-    """Require enough finite float64 steps to fit and to back-test."""
-    for segment in segments:
-        if segment.ndim != 2 or segment.dtype != torch.float64 or not segment.isfinite().all():
-            raise ValueError(
-                "Each segment must be a finite float64 tensor of shape (T, d); got "
-                f"{segment.dtype} of shape {tuple(segment.shape)}. Split the series at its gaps."
-            )
+    """Require enough steps to fit and to back-test."""
     usable = sum(map(len, latest(segments, _FEWEST_STEPS)))
     if usable < _FEWEST_STEPS:
         raise ValueError(

@@ -1,7 +1,7 @@
-"""Finding the drift that leaves the most predictable forcing.
+"""Finding the flow that leaves the most predictable forcing.
 
-Least squares is biased here, because the state is made by the forcing. But a wrong drift leaves a
-trace of the state in the forcing, which the forcing's own past cannot explain. So the drift and a
+Least squares is biased here, because the state is made by the forcing. But a wrong flow leaves a
+trace of the state in the forcing, which the forcing's own past cannot explain. So the flow and a
 readout are fitted together, to predict the forcing one row ahead.
 """
 
@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rctorch.forcing._drift import QUADRATURE, Drift, increments, step_integrals
-from rctorch.forcing._regression import Style, draw_reservoir, drive, features_at, triangle
+from rctorch.forcing._flow import QUADRATURE, Flow, increments, step_integrals
+from rctorch.forcing._regression import Style, draw_reservoir, drive, features_at
 from rctorch.forcing._sampling import Rows, to_signal
+from rctorch.reservoir import triangle
 
-# The smallest is a short linear filter, for random forcing: a larger one would imitate the drift.
+# The smallest is a short linear filter, for random forcing: a larger one would imitate the flow.
 _SIZES = (6, 80, 250)
 _DEGREES = (5, 8, 12, 18, 26)
 _MOST_PRODUCTS = 800_000  # of rows and units, in one regression
@@ -25,7 +26,7 @@ _NUDGE = 1e-4
 
 
 class _Estimate(NamedTuple):
-    weights: Tensor  # of the drift's terms
+    weights: Tensor  # of the flow's terms
     features: Tensor
     readout: Tensor
     errors: Tensor
@@ -43,19 +44,19 @@ class _Problem:
         self.reservoir = draw_reservoir(1, n_units, style, seed, values)
         self.targets = rows.targets[:: math.ceil(len(rows.targets) * n_units / _MOST_PRODUCTS)]
         self.n_independent = min(len(self.targets), len(rows.targets) / rows.n_offsets)
-        drift = Drift(values[rows.steps[rows.targets]], degree)
-        used = drift.terms_of(column)
-        terms = drift.terms(values)[:, used]
+        flow = Flow(values[rows.steps[rows.targets]], degree)
+        used = flow.terms_of(column)
+        terms = flow.terms(values)[:, used]
         parts = torch.cat([increments(values[:, column, None]), step_integrals(terms)], dim=1)
         signals = to_signal(parts, rows.steps, rows.stride)
         signals -= signals.mean(0)
         signals /= signals[:, 0].std().clamp_min(1e-100)
         self.changes, self.terms = signals[:, :1], signals[:, 1:]
-        # A step's drift depends on where the step ends, which puts a Jacobian in the likelihood.
+        # A step's flow depends on where the step ends, which puts a Jacobian in the likelihood.
         steps = rows.steps[self.targets]
         moved = values[steps]
         moved[:, column] += _NUDGE
-        slopes = (drift.terms(moved)[:, used] - terms[steps]) / _NUDGE
+        slopes = (flow.terms(moved)[:, used] - terms[steps]) / _NUDGE
         self.slopes = (QUADRATURE[-1] + (rows.stride - 1) / 2) * slopes
 
     def solve(self, start: Tensor, n_rounds: int) -> _Estimate:
@@ -103,7 +104,7 @@ class _Problem:
 
 
 def _fit_column(values: Tensor, column: int, rows: Rows, seed: int) -> tuple[_Problem, Tensor]:
-    """Raise the reservoir's size, then the drift's degree, while each predicts clearly better."""
+    """Raise the reservoir's size, then the flow's degree, while each predicts clearly better."""
     problem = _Problem(values, column, rows, 3, _SIZES[0], seed)
     best = problem.solve(values.new_zeros(0), 20)
     most_units = max(2 * _SIZES[0], len(rows.targets) // rows.n_offsets // 3)
@@ -123,14 +124,14 @@ def _fit_column(values: Tensor, column: int, rows: Rows, seed: int) -> tuple[_Pr
     return problem, best.weights
 
 
-def fit_drift(values: Tensor, rows: Rows, seed: int) -> Drift:
-    """The drift of the joined segments ``values`` ``(T, d)``, one column at a time."""
+def fit_flow(values: Tensor, rows: Rows, seed: int) -> Flow:
+    """The flow of the joined segments ``values`` ``(T, d)``, one column at a time."""
     fits = [_fit_column(values, column, rows, seed) for column in range(values.shape[1])]
-    drift = Drift(values[rows.steps[rows.targets]], max(problem.degree for problem, _ in fits))
+    flow = Flow(values[rows.steps[rows.targets]], max(problem.degree for problem, _ in fits))
     for column, (problem, weights) in enumerate(fits):
         if problem.n_units == _SIZES[0]:  # random forcing leaves the cubic too vague to extend
-            drift.trusted[column] = 1
-        drift.weights[drift.terms_of(column)[: len(weights)], column] = weights
-    # A constant fits in the drift as well as in the forcing: give the forcing a mean of zero.
-    drift.weights[0] = drift.separate(values)[rows.steps].mean(0)
-    return drift
+            flow.trusted[column] = 1
+        flow.weights[flow.terms_of(column)[: len(weights)], column] = weights
+    # A constant fits in the flow as well as in the forcing: give the forcing a mean of zero.
+    flow.weights[0] = flow.separate(values)[rows.steps].mean(0)
+    return flow

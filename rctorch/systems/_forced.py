@@ -9,12 +9,10 @@ import numpy as np
 
 from rctorch._backend import formula
 from rctorch._checks import check_number
-from rctorch.oscillators import OSCILLATORS
+from rctorch.oscillators import lorenz
 from rctorch.systems._loop import run_steps
 from rctorch.systems._system import System
 from rctorch.systems._wells import well_force, well_minima
-
-_lorenz = formula(OSCILLATORS["lorenz"].field)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -79,7 +77,7 @@ def _lorenz63_well(
 ) -> None:
     """u' = g(u) + (ψ/ε) y, with (x, y, z) the Lorenz-63 system sped up by 1/ε² (Eq. 10 to 13)."""
     rates[0] = well_force(state[0], tilt) + psi / epsilon * state[2]
-    for i, rate in enumerate(_lorenz(state[1], state[2], state[3], 10.0, 28.0, 8 / 3)):
+    for i, rate in enumerate(lorenz(state[1], state[2], state[3], 10.0, 28.0, 8 / 3)):
         rates[1 + i] = rate / epsilon**2
 
 

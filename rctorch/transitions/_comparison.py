@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rctorch.kinetics import Cores, Kinetics
 from rctorch.kinetics._spectra import band_powers, default_block
 from rctorch.series import Series
-from rctorch.transitions._model import PathSource, TransitionModel
+from rctorch.transitions._contract import PathModel
 
 Floats = NDArray[np.floating]
 
@@ -128,7 +128,7 @@ class Reference:
         steps = self.series.n_samples * min(16, _ENOUGH_TRANSITIONS / count)
         self.n_steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)) // _N_PATHS
 
-    def simulate(self, model: PathSource, seed: int) -> Series:
+    def simulate(self, model: PathModel, seed: int) -> Series:
         """Paths cut as the data is by its gaps, so that both lose the same at the cuts."""
         paths = Series.from_paths(model.simulate(_N_PATHS, self.n_steps, seed))
         n_rows, lengths = paths.n_samples, self.series.lengths.clip(max=self.n_steps)
@@ -136,7 +136,10 @@ class Reference:
         cuts = np.append(paths.segments[:, 0], cuts[cuts < n_rows])
         return Series.from_breaks(paths.values, cuts)
 
-    def compare(self, model: PathSource, paths: Series) -> Comparison:
+    def check(self, model: PathModel, seed: int) -> Comparison:
+        return self.compare(model, self.simulate(model, seed))
+
+    def compare(self, model: PathModel, paths: Series) -> Comparison:
         data = self.statistics
         with np.errstate(all="ignore"):
             generated = Statistics.of(paths, self.cores, self.block)
@@ -164,11 +167,9 @@ class Reference:
             at_limit=self._excess_at_limit(model, paths),
         )
 
-    def _excess_at_limit(self, model: PathSource, paths: Series) -> float:
+    def _excess_at_limit(self, model: PathModel, paths: Series) -> float:
         """Less the data's own share, as a quantised signal lies at its extremes by right."""
-        if not isinstance(model, TransitionModel):
-            return 0.0
-        lower, upper = (bound.numpy(force=True) for bound in (model.loop.lower, model.loop.upper))
+        lower, upper = model.limits()
         shares = [
             ((values <= lower) | (values >= upper)).any(axis=1).mean()
             for values in (paths.samples(100_000), self.series.samples(100_000).astype(lower.dtype))

@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from rctorch.kinetics import Cores, Dwells, Kinetics
 from rctorch.series import Series
-from rctorch.transitions._model import PathSource, TransitionModel
+from rctorch.transitions._contract import PathModel
+from rctorch.transitions._model import TransitionModel
 
 Floats = NDArray[np.floating]
 
@@ -22,7 +23,7 @@ _N_RESAMPLES, _MOST_RESAMPLE_STEPS = 48, 2**19
 _FEWEST_TO_RESAMPLE, _MOST_TO_RESAMPLE = 10, 400
 
 
-def simulated_dwells(model: PathSource, cores: Cores, n_steps: int, seed: int) -> Dwells:
+def simulated_dwells(model: PathModel, cores: Cores, n_steps: int, seed: int) -> Dwells:
     """The dwells in ``n_steps`` of generated time. Paths are dropped batch by batch."""
     n_batches = -(-n_steps * cores.centres.shape[1] // _BATCH_VALUES)
     length = max(n_steps // (n_batches * _N_PATHS), 8 * cores.window)
@@ -32,7 +33,7 @@ def simulated_dwells(model: PathSource, cores: Cores, n_steps: int, seed: int) -
 
 
 def model_kinetics(
-    model: PathSource, cores: Cores, counted: Kinetics, seed: int, verbose: bool = False
+    model: PathModel, cores: Cores, counted: Kinetics, seed: int, verbose: bool = False
 ) -> Kinetics:
     """The kinetics of long generated paths, with intervals.
 
@@ -103,17 +104,26 @@ def _bounds_vector(kinetics: Kinetics) -> Floats:
     return np.vstack([kinetics.rate_interval, exits, kinetics.rates_interval.reshape(-1, 2)])
 
 
-def transition_probability(cores: Cores, history: Floats, blocks: Iterable[Tensor]) -> float:
+def transition_probability(
+    cores: Cores, history: Floats, blocks: Iterable[Tensor], n_paths: int
+) -> float:
     """The share of paths, in ``blocks`` of time, that enter a new core after ``history``.
 
     A core is new if it is not the one that the history visited last. Where the history has visited
     none, the first one entered takes its place.
     """
-    futures = np.concatenate([block.numpy(force=True) for block in blocks], axis=1)
     past = cores.dwells(Series.from_paths(history[None]))
-    # The end of the history fills the moving average's first windows.
-    tail = history[max(0, len(history) - cores.window + 1) :]
-    joined = np.concatenate([np.broadcast_to(tail, (len(futures), *tail.shape)), futures], axis=1)
-    dwells = cores.dwells(Series.from_paths(joined))
-    is_new = dwells.state != past.state[-1] if len(past.state) else dwells.entered
-    return len(np.unique(dwells.start[is_new] // joined.shape[1])) / len(futures)
+    homes, moved = np.full(n_paths, past.state[-1] if len(past.state) else -1), np.zeros(n_paths)
+    joined = np.broadcast_to(history, (n_paths, *history.shape))
+    for block in blocks:
+        # The end of what came before fills the moving average's first windows.
+        tail = joined[:, max(0, joined.shape[1] - cores.window + 1) :]
+        joined = np.concatenate([tail, block.numpy(force=True)], axis=1)
+        dwells = cores.dwells(Series.from_paths(joined))
+        path = dwells.start // joined.shape[1]
+        is_first = ~dwells.entered & (homes[path] < 0)
+        homes[path[is_first]] = dwells.state[is_first]
+        moved[path[dwells.state != homes[path]]] = 1
+        if moved.all():
+            break
+    return float(moved.mean())

@@ -1,37 +1,35 @@
 """A fitted closed loop with the places from which to start it, in standardised columns."""
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from tqdm import tqdm
+from torch import Tensor
 
 from rctorch._backend import can_fuse, serial_blas
 from rctorch.reservoir import ClosedLoop, ResidualNoise, RidgeReadout, spectral_radius
 from rctorch.series import Series
+from rctorch.transitions._contract import PathModel, Starts, check_paths_fit
 from rctorch.transitions._driving import DrivenSeries
+from rctorch.transitions._findings import FitWarning
 
 _VALUES_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}
 _LEAST_BLOCK = 256
 _SETTLING_STEPS = 200
+_FAR_OUTSIDE = 0.25  # of the training range
 
 
-class PathSource(Protocol):
-    """Whatever generates stationary paths ``(n_paths, n_steps, d)``."""
-
-    def simulate(self, n_paths: int, n_steps: int, seed: int) -> np.ndarray: ...
-
-
-class TransitionModel(nn.Module):
+class TransitionModel(PathModel):
     """The slow model and its noise.
 
     ``start_values`` ``(S, d)`` and ``start_states`` ``(S, N)`` are moments spread over the training
     data, so that a path from a random one is stationary from its first step.
     """
 
+    plain = ("noise_scale", "n_residuals")
+    resizable = ("start_values", "start_states")
     start_values: Tensor
     start_states: Tensor
 
@@ -48,15 +46,6 @@ class TransitionModel(nn.Module):
         self.register_buffer("start_values", start_values)
         self.register_buffer("start_states", start_states)
 
-    def export(self) -> dict[str, Any]:
-        """Tensors and plain values from which ``restore`` rebuilds the model."""
-        names = ("start_values", "start_states", "noise_scale", "n_residuals")
-        return {"loop": dict(self.loop.state_dict())} | {n: getattr(self, n) for n in names}
-
-    @classmethod
-    def restore(cls, exported: Mapping[str, Any]) -> "TransitionModel":
-        return cls(**{**exported, "loop": ClosedLoop.from_state_dict(exported["loop"])})
-
     def with_noise(self, noise: ResidualNoise, scale: float | None = None) -> "TransitionModel":
         """The same slow model, sharing its tensors, with other noise."""
         old = self.loop
@@ -65,12 +54,26 @@ class TransitionModel(nn.Module):
         scale = self.noise_scale if scale is None else scale
         return TransitionModel(loop, self.start_values, self.start_states, scale, self.n_residuals)
 
-    def stationary_starts(self, n_paths: int, seed: int) -> tuple[Tensor, Tensor]:
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.loop.lower.numpy(force=True), self.loop.upper.numpy(force=True)
+
+    def stationary_starts(self, n_paths: int, seed: int, controls: Tensor | None = None) -> Starts:
+        self._check_paths(n_paths)
         chosen = np.random.default_rng(seed).integers(len(self.start_values), size=n_paths)
         return take_rows(self.start_values, chosen), take_rows(self.start_states, chosen)
 
-    def starts_after(self, history: np.ndarray, n_paths: int) -> tuple[Tensor, Tensor]:
-        """The value and state from which to continue a gap-free ``history`` ``(T, d)``."""
+    def starts_after(
+        self, history: np.ndarray, n_paths: int, controls: np.ndarray | None = None
+    ) -> Starts:
+        self._check_paths(n_paths)
+        low, high = self.limits()
+        if (np.maximum(low - history[-1], history[-1] - high) > _FAR_OUTSIDE * (high - low)).any():
+            warnings.warn(
+                "X ends far outside the range of the training data, where the model knows nothing: "
+                "its paths jump back into that range. Check the units, or fit data that covers it.",
+                FitWarning,
+                stacklevel=3,
+            )
         if len(history) == 1:
             value, state = self.resting_starts(history)
         else:
@@ -79,8 +82,7 @@ class TransitionModel(nn.Module):
             value = torch.tensor(history[-1:]).to(state)
         return value.expand(n_paths, -1), state.expand(n_paths, -1)
 
-    def resting_starts(self, values: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Starts that have stood still at ``values`` ``(B, d)``."""
+    def resting_starts(self, values: np.ndarray) -> Starts:
         reservoir = self.loop.reservoir
         value = torch.tensor(values).to(self.start_values)
         state = value.new_zeros((reservoir.n_units, len(value)))
@@ -103,21 +105,16 @@ class TransitionModel(nn.Module):
         loop_gain = spectral_radius(abs(reservoir.adjacency())) if self.has_memory else 0.0
         return int(20 / (float(reservoir.leak_rate.min()) * max(1 - loop_gain, 1e-9))) + 2
 
-    @torch.no_grad()
-    def blocks(
-        self,
-        starts: tuple[Tensor, Tensor],
-        n_steps: int,
-        seed: int = 0,
-        noisy: bool = True,
-        verbose: bool = False,
+    def _check_paths(self, n_paths: int) -> None:
+        check_paths_fit(n_paths, 1, 4 * self.start_states[0].nbytes, self.start_states.device)
+
+    def stream(
+        self, starts: Starts, n_steps: int, seed: int, controls: Tensor | None, noisy: bool
     ) -> Iterator[Tensor]:
-        """The paths ``(B, n_steps, d)`` from ``starts``, a stretch of time at a time."""
         value, state = starts
         block = max(_LEAST_BLOCK, _VALUES_AT_ONCE.get(value.device.type, 0) // value.numel())
         scale = self.noise_scale if noisy else 0.0
-        firsts = range(0, n_steps, block)
-        for first in tqdm(firsts, desc="paths", unit="block") if verbose else firsts:
+        for first in range(0, n_steps, block):
             size = min(block, n_steps - first)
             paths, state = self.loop(
                 value, state, size, noise_scale=scale, seed=seed, first_step=first
@@ -125,14 +122,8 @@ class TransitionModel(nn.Module):
             value = paths[:, -1]
             yield paths
 
-    def simulate(self, n_paths: int, n_steps: int, seed: int) -> np.ndarray:
-        """Stationary paths ``(n_paths, n_steps, d)``, on the host."""
-        blocks = self.blocks(self.stationary_starts(n_paths, seed), n_steps, seed)
-        return torch.cat(list(blocks), dim=1).numpy(force=True)
-
     @torch.no_grad()
     def predict(self, series: Series) -> np.ndarray:
-        """For each row of a compact series, the slow model's value for the next step."""
         driven = DrivenSeries(self.loop.reservoir, series)
         blocks = driven.map(lambda rows, r: read_out(self.loop.readout, driven.inputs[rows], r))
         return np.concatenate([block.numpy(force=True) for block in blocks])

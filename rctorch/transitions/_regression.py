@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rctorch._backend import in_threads, serial_blas
-from rctorch.reservoir import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
-from rctorch.reservoir._readout import second_moments, solve_ridge
+from rctorch.reservoir import (
+    ClosedLoop,
+    Reservoir,
+    ResidualNoise,
+    RidgeReadout,
+    second_moments,
+    solve_ridge,
+)
 from rctorch.series import Series
 from rctorch.transitions._driving import DrivenSeries
 from rctorch.transitions._model import TransitionModel, read_out, take_rows
-from rctorch.transitions._settings import Settings, is_auto
+from rctorch.transitions._settings import TransitionSettings, is_auto
 
 Floats = NDArray[np.float64]
 
@@ -58,7 +64,7 @@ class Regression:
     """One reservoir driven by one compact series: the moments from which models are solved."""
 
     def __init__(
-        self, series: Series, reservoir: Reservoir, settings: Settings, circles: list[int]
+        self, series: Series, reservoir: Reservoir, settings: TransitionSettings, circles: list[int]
     ) -> None:
         self.series, self.reservoir, self.circles = series, reservoir, circles
         self.as_published = settings.variant == "paper"
@@ -102,21 +108,17 @@ class Regression:
             moments[fold] += term
         return moments
 
-    def _solve(self, moments: Floats, ridge: float, memory: float) -> Floats:
-        """The coefficients of ``[1, input, units]``. Those of dropped units are zero."""
-        n_columns, n_plain = self.series.n_columns, self.n_memoryless
+    def _penalties(self, ridge: float, memory: float) -> Floats:
+        """For the input and then each unit. It is infinite for units that are dropped."""
+        n_columns = self.series.n_columns
         penalties = np.full(n_columns + self.reservoir.n_units, float(ridge))
         if self.as_published:
-            return solve_ridge(moments, penalties / moments[0, 0], intercept=False)
+            return penalties / len(self.rows)
         penalties[:n_columns] *= _LINEAR_PENALTY
-        if memory:
-            penalties[n_columns + n_plain :] /= memory**2
-            return solve_ridge(moments, penalties)
-        kept = np.r_[: 1 + n_columns + n_plain, -n_columns:0]
-        fewer = solve_ridge(moments[np.ix_(kept, kept)], penalties[: n_columns + n_plain])
-        return np.pad(fewer, ((0, self.reservoir.n_units - n_plain), (0, 0)))
+        penalties[n_columns + self.n_memoryless :] = ridge / memory**2 if memory else np.inf
+        return penalties
 
-    def choose(self, settings: Settings) -> Settings:
+    def choose(self, settings: TransitionSettings) -> TransitionSettings:
         """Settle an open ridge and memory weight by the one-step error on contiguous folds.
 
         Memory is kept only if it wins by a standard error across the folds.
@@ -131,7 +133,9 @@ class Regression:
         def fold_errors(held_out: Floats) -> Floats:
             errors, rest = np.empty((len(weights), len(ridges))), total - held_out
             for i, j in np.ndindex(errors.shape):
-                misfit = np.vstack([self._solve(rest, ridges[j], weights[i]), -np.eye(n_columns)])
+                penalties = self._penalties(ridges[j], weights[i])
+                solution = solve_ridge(rest, penalties, not self.as_published)
+                misfit = np.vstack([solution, -np.eye(n_columns)])
                 errors[i, j] = ((held_out @ misfit) * misfit / variances).sum() / held_out[0, 0]
             return errors
 
@@ -145,19 +149,21 @@ class Regression:
                 i, j = np.intp(0), means[0].argmin()
         return replace(settings, ridge=float(ridges[j]), memory=weights[i])
 
-    def model(self, settings: Settings) -> TransitionModel:
+    def model(self, settings: TransitionSettings) -> TransitionModel:
         """Solve for the readout, separate the noise (Eq. 7) at ``rows``, and close the loop."""
         inputs, n_columns = self.driven.inputs, self.series.n_columns
-        with serial_blas():
-            solution = self._solve(self.fold_moments.sum(axis=0), settings.ridge, settings.memory)
-        if not self.as_published:
-            solution[1 : 1 + n_columns] += np.eye(n_columns)
         reservoir = self.reservoir
         if not settings.memory:
             reservoir = reservoir.first_units(self.n_memoryless)
         n_features = n_columns + reservoir.n_units
-        readout = RidgeReadout(n_features, n_columns, dtype=inputs.dtype, device=inputs.device)
-        readout.assign(solution[: 1 + n_features])
+        kept = np.r_[: 1 + n_features, -n_columns:0]
+        moments = self.fold_moments.sum(axis=0)[np.ix_(kept, kept)]
+        readout = RidgeReadout.from_moments(moments, n_columns, dtype=torch.float64)
+        penalties = self._penalties(settings.ridge, settings.memory)[:n_features]
+        readout.solve(penalties, intercept=not self.as_published).reset()
+        if not self.as_published:  # the target was the increment
+            readout.weight.diagonal().add_(1)
+        readout.to(inputs)
 
         ranks = np.unique(np.linspace(0, len(self.rows) - 1, _N_STARTS).astype(np.int64))
         starts = self.rows[ranks]
@@ -190,7 +196,7 @@ class Regression:
 
 
 def _separated_noise(
-    now: Tensor, predicted: Tensor, following: Tensor, settings: Settings
+    now: Tensor, predicted: Tensor, following: Tensor, settings: TransitionSettings
 ) -> ResidualNoise:
     residuals = following - predicted
     if settings.noise == "pooled":

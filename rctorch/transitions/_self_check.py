@@ -11,9 +11,9 @@ from rctorch.kinetics import Cores
 from rctorch.series import Series
 from rctorch.transitions._calibration import reweight_transitions, scale_noise
 from rctorch.transitions._comparison import Comparison, Reference
-from rctorch.transitions._model import TransitionModel
+from rctorch.transitions._contract import PathModel
 from rctorch.transitions._regression import Regression, dithered, is_smooth
-from rctorch.transitions._settings import AUTO, Settings, is_auto
+from rctorch.transitions._settings import AUTO, TransitionSettings, is_auto
 from rctorch.transitions._wiring import draw_reservoir, with_scalings
 
 FEWEST_TO_CHECK = 200
@@ -24,8 +24,8 @@ _CLEAR_GAIN = 0.8
 class Fit(NamedTuple):
     """A model, the settings it ended with, and the result of its check if it had one."""
 
-    model: TransitionModel
-    settings: Settings
+    model: PathModel
+    settings: TransitionSettings
     comparison: Comparison | None = None
 
     @property
@@ -48,7 +48,7 @@ class Learner:
     device: torch.device
 
     @torch.no_grad()
-    def learn(self, given: Settings, self_check: bool, verbose: bool = False) -> Fit:
+    def learn(self, given: TransitionSettings, self_check: bool, verbose: bool = False) -> Fit:
         """Fit with the ``given`` settings; the self-check varies only those that are "auto"."""
         checkable = self.series.n_samples >= FEWEST_TO_CHECK and self.series.typical_length >= 4
         with tqdm(desc="fit", unit="model", total=1, disable=not verbose) as bar:
@@ -73,7 +73,7 @@ class Learner:
                 return best
             return _better(first, self.attempt(best.settings, reference))
 
-    def attempt(self, settings: Settings, reference: Reference | None) -> Fit:
+    def attempt(self, settings: TransitionSettings, reference: Reference | None) -> Fit:
         """One regression; with a reference, also the calibration of its rates and a comparison."""
         settings = with_scalings(settings, self.series.n_columns)
         if not is_auto(settings.leak_rate):
@@ -101,7 +101,9 @@ def _better(holder: Fit, challenger: Fit) -> Fit:
     return challenger if challenger.mismatch < margin * holder.mismatch else holder
 
 
-def _alternatives(given: Settings, chosen: Settings, series: Series) -> Iterator[Settings]:
+def _alternatives(
+    given: TransitionSettings, chosen: TransitionSettings, series: Series
+) -> Iterator[TransitionSettings]:
     """Other values for the open settings. One-step error cannot rank generators, but paths can."""
     if is_auto(given.ridge) and given.variant != "paper" and is_smooth(series):
         for dither, ridge in ((0.1, AUTO), (0.1, 1e-7), (0.2, 1e-6)):

@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rctorch._checks import check_choice, check_number
-from rctorch.reservoir import check_moments_fit
-from rctorch.reservoir._reservoir import check_leak_range
+from rctorch.reservoir import check_leak_range, check_moments_fit
 
 AUTO = "auto"
 
 
 @dataclass(frozen=True)
-class Settings:
+class TransitionSettings:
     """What ``NoiseTransitionRC`` documents, and what its self-check varies. "auto" is left open."""
 
     n_units: int = 200
@@ -42,9 +41,14 @@ class Settings:
         check_choice("noise", self.noise, ["conditional", "pooled", "reservoir"])
         check_number("noise_scale", self.noise_scale, 0, also=[AUTO])
         check_choice("variant", self.variant, ["standard", "paper"])
+        if self.variant == "paper" and self.noise == "reservoir":
+            raise ValueError(
+                "variant='paper' cannot be combined with noise='reservoir'. The published forecast "
+                "of coloured noise is rctorch.forcing.PublishedMethod."
+            )
         check_moments_fit(self.n_units, n_copies=8)
 
-    def filled(self, **values: Any) -> "Settings":
+    def filled(self, **values: Any) -> "TransitionSettings":
         """With ``values`` in place of those settings that are still "auto"."""
         return replace(self, **{k: v for k, v in values.items() if is_auto(getattr(self, k))})
 

@@ -5,7 +5,7 @@ import torch
 
 from rctorch.reservoir import Reservoir
 from rctorch.series import Series
-from rctorch.transitions._settings import Settings, is_auto
+from rctorch.transitions._settings import TransitionSettings, is_auto
 
 _MEMORYLESS_SHARE = 0.3
 _SETTLING_TIMES = 25
@@ -14,7 +14,7 @@ _MOST_LINEAR_PER_COLUMN = 16
 _AVERAGE_GAIN, _DELAY_GAIN = 0.25, 0.05  # small, so that tanh is nearly linear
 
 
-def with_scalings(settings: Settings, n_columns: int) -> Settings:
+def with_scalings(settings: TransitionSettings, n_columns: int) -> TransitionSettings:
     """Fill in the open scalings, so that many columns drive a unit no harder than two."""
     crowding = max(1.0, n_columns / 2) ** 0.5
     settings = settings.filled(input_scaling=1.5 / crowding)
@@ -23,7 +23,7 @@ def with_scalings(settings: Settings, n_columns: int) -> Settings:
 
 
 def draw_reservoir(
-    settings: Settings, series: Series, seed: int, device: torch.device
+    settings: TransitionSettings, series: Series, seed: int, device: torch.device
 ) -> Reservoir:
     """A given leak rate applies to every unit. Otherwise the units are of mixed kinds."""
     mixed, n_columns = is_auto(settings.leak_rate), series.n_columns

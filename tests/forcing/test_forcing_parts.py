@@ -7,12 +7,12 @@ from scipy.integrate import solve_ivp
 from sklearn.linear_model import Ridge
 
 from rctorch._backend import torch_loops
-from rctorch.forcing import ForcedModel, PublishedMethod, fit_forced_model
-from rctorch.forcing._drift import Drift, step_integrals
+from rctorch.forcing import PublishedMethod
+from rctorch.forcing._flow import Flow, step_integrals
 from rctorch.forcing._free_runs import run_freely
-from rctorch.forcing._regression import ridge_path, triangle
 from rctorch.forcing._sampling import lay_out, lead_in, natural_stride, to_forcing, to_signal
-from rctorch.forcing._separation import fit_drift
+from rctorch.forcing._separation import fit_flow
+from rctorch.reservoir import ridge_path, triangle
 
 
 def column(values):
@@ -28,23 +28,23 @@ def test_step_integrals_converge_at_sixth_order():
 
 
 def test_a_linear_drift_decays_as_heuns_method_says():
-    drift = Drift(column([-1, 1]))
-    drift.weights[drift.terms_of(0)[0]] = -0.1
-    path = drift.integrate(column([0.8]), torch.zeros(1, 20, 1, dtype=torch.float64))
+    flow = Flow(column([-1, 1]))
+    flow.weights[flow.terms_of(0)[0]] = -0.1
+    path = flow.integrate(column([0.8]), torch.zeros(1, 20, 1, dtype=torch.float64))
     np.testing.assert_allclose(path[0, :, 0], 0.8 * (1 - 0.1 + 0.1**2 / 2) ** np.arange(1, 21))
 
 
 @given(st.integers(0, 999), st.integers(1, 5), st.sampled_from([3, 5, 12]))
 def test_the_two_schedules_integrate_alike(seed, d, degree):
     rng = np.random.default_rng(seed)
-    drift = Drift(torch.tensor(rng.normal(size=(50, d))), degree)
+    flow = Flow(torch.tensor(rng.normal(size=(50, d))), degree)
     for index in range(d):
-        used = drift.terms_of(index)
-        drift.weights[used, index] = torch.tensor(rng.normal(0, 0.01, len(used)))
+        used = flow.terms_of(index)
+        flow.weights[used, index] = torch.tensor(rng.normal(0, 0.01, len(used)))
     start, forcing = (torch.tensor(rng.normal(0, 0.7, shape)) for shape in ((3, d), (3, 15, d)))
     with torch_loops():
-        expected = drift.integrate(start, forcing)
-    np.testing.assert_allclose(drift.integrate(start, forcing), expected, atol=1e-8)
+        expected = flow.integrate(start, forcing)
+    np.testing.assert_allclose(flow.integrate(start, forcing), expected, atol=1e-8)
 
 
 def test_the_two_schedules_forecast_alike(model, path):
@@ -63,7 +63,7 @@ def test_smooth_forcing_survives_thinning(stride):
 
 @pytest.mark.parametrize("stride", [1, 4])
 def test_a_free_run_in_blocks_equals_one_in_a_single_piece(model, stride):
-    forced = model._dynamics.forced
+    forced = model.module_
     loop = forced.loops[0]
     start = (loop, forced.start_tails[:5], forced.start_states[0, :5, : loop.reservoir.n_units])
     whole, _ = next(run_freely(*start, 24, stride, 1.0, seed=0))
@@ -97,38 +97,29 @@ def test_the_ridge_path_is_scikit_learns():
 
 
 def test_a_drift_that_is_no_cubic_is_recovered():
-    def drift(u):
+    def flow(u):
         return 0.38 * np.sin(np.pi * u) - 0.04 * u**7
 
     def field(t, u):
-        return drift(u) + 0.7 * np.sin(0.9 * t) + 0.6 * np.sin(2.3 * t) + 0.5 * np.sin(4.1 * t)
+        return flow(u) + 0.7 * np.sin(0.9 * t) + 0.6 * np.sin(2.3 * t) + 0.5 * np.sin(4.1 * t)
 
     times = 0.05 * np.arange(3000)
     values = column(
         solve_ivp(field, times[[0, -1]], [1.0], "DOP853", times, rtol=1e-11, atol=1e-12).y[0]
     )
-    found = fit_drift(values, lay_out([len(values)], 1, values.device), seed=0)
+    found = fit_flow(values, lay_out([len(values)], 1, values.device), seed=0)
     grid = np.linspace(*np.quantile(values, [0.02, 0.98]), 50)
-    best_cubic = np.polynomial.Polynomial.fit(grid, drift(grid), 3)(grid)
-    error = found(column(grid))[:, 0].numpy() / 0.05 - drift(grid)
-    assert error.std() < (best_cubic - drift(grid)).std() / 4
-
-
-def test_the_module_names_bad_input(model, path):
-    with pytest.raises(ValueError, match="finite float64"):
-        fit_forced_model([column(path).float()])
-    forced = ForcedModel.restore(model._dynamics.forced.export())
-    with pytest.raises(ValueError, match=r"shape \(T, 1\)"):
-        forced.forecast(torch.tensor(path), 5)
-    with pytest.raises(MemoryError, match="fewer paths"):
-        forced.forecast(column(path), 10**9, 10**4)
+    best_cubic = np.polynomial.Polynomial.fit(grid, flow(grid), 3)(grid)
+    error = found(column(grid))[:, 0].numpy() / 0.05 - flow(grid)
+    assert error.std() < (best_cubic - flow(grid)).std() / 4
 
 
 def test_the_published_method_is_odd_and_retraces_a_path_from_its_noise(path):
     method = PublishedMethod(path[:1500], "Lorenz-63")
     noise = method.separate(path[:2000])
     np.testing.assert_allclose(method.separate(-path[:2000]), -noise, atol=1e-9)
-    retraced = method._slow.run(column(path[:1800])[None], torch.tensor(noise[None, 1799:]))
+    starts, pushes = method._slow.starts_after(path[:1800, None], 1), torch.tensor(noise[1799:])
+    retraced = method._slow.loop(*starts, 200, forcing=pushes, noise_scale=0).paths
     np.testing.assert_allclose(retraced[0, :, 0], path[1800:2000], atol=1e-6)
     ends = method.relax([-1.0, 1.0], 300)[:, -1, 0]
     assert ends[0] == pytest.approx(-ends[1])

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from benchmarks.forecast_accuracy import announced, first_crossing
 from rctorch import datasets, kinetics, systems
 from rctorch.estimators import NoiseTransitionRC
+from rctorch.reservoir import spectral_radius
 
 pytestmark = pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
 ORIGINS = range(3000, 13_000, 500)
@@ -56,7 +57,10 @@ def test_the_drift_and_the_forcing_are_the_true_ones(model, path):
     assert np.std(model.predict(fresh)[:, 0] - fresh - force) < 0.02 * force.std()
     true_forcing = np.diff(fresh) - (force[1:] + force[:-1]) / 2
     assert np.corrcoef(model.transform(fresh)[1:, 0], true_forcing)[0, 1] > 0.999
-    np.testing.assert_allclose(model.relax([-0.2, 0.2], 1500)[:, -1, 0], [-1, 1], atol=0.03)
+    seen = path[:3000]
+    mean_forcing = np.diff(seen).mean() / 0.01 - np.mean(seen - seen**3)
+    wells = systems.double_well.variant(tilt=-mean_forcing).stable_states
+    np.testing.assert_allclose(model.relax([-0.3, 0.3], 1500)[:, -1], wells, atol=0.01)
 
 
 def test_white_noise_gets_no_confident_forecast():
@@ -67,10 +71,10 @@ def test_white_noise_gets_no_confident_forecast():
     assert first.std() == pytest.approx(np.sqrt(2 * 0.3 * 5 * 0.01), rel=0.15)
 
 
-def test_random_coloured_noise_gets_a_short_horizon_and_an_honest_spread():
+def test_random_coloured_noise_gets_no_horizon_and_an_honest_spread():
     path = systems.ornstein_uhlenbeck_well(40_000, random_state=0)[0, :, 0]
     model = fitted(path[:4000])
-    assert model.forecast_horizon_ < 20  # the forcing's correlation time
+    assert model.forecast_horizon_ == 0
     origins = range(4000, 39_900, 150)
     ensembles = [model.forecast(path[t - 999 : t], 30, 100, random_state=t) for t in origins]
     low, high = np.quantile(ensembles, [0.05, 0.95], axis=1)
@@ -123,6 +127,29 @@ def test_a_saved_model_forecasts_the_same_in_a_new_process(model, path, tmp_path
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
     np.testing.assert_array_equal(np.load(tmp_path / "forecast.npy"), model.forecast(path, 900, 5))
     np.testing.assert_array_equal(np.load(tmp_path / "sample.npy"), model.sample(900, 5))
+
+
+def test_the_module_is_the_model_that_samples(model):
+    module = type(model.module_).from_state_dict(model.module_.state_dict())
+    paths = module(module.stationary_starts(3, seed=5), 200, seed=5)
+    found = model.coordinates_.decode(paths.numpy())
+    np.testing.assert_allclose(found, model.sample(200, 3, random_state=5), atol=1e-12)
+
+
+def test_given_settings_reach_the_second_reservoirs():
+    times = np.arange(400)
+    waves = np.sin(times / 2) + 0.5 * np.sin(times / 1.3)
+    given = {"leak_rate": 0.6, "input_scaling": 0.2, "bias_scaling": 0.5, "ridge": 1e-12}
+    model = fitted(waves, n_units=16, noise_scale=0.0, spectral_radius=0.1, **given)
+    assert {name: getattr(model.settings_, name) for name in given} == given
+    assert model.module_.noise_scale == 0
+    for loop in model.module_.loops:
+        reservoir = loop.reservoir
+        assert reservoir.n_units <= 40 and reservoir.leak_rate.unique().tolist() == [0.6]
+        assert reservoir.input_weights.abs().max() <= 0.2 and reservoir.bias.abs().max() <= 0.5
+        assert spectral_radius(reservoir.adjacency()) == pytest.approx(0.1)
+    with pytest.raises(ValueError, match="variant='paper' cannot be combined with noise="):
+        fitted(waves, variant="paper")
 
 
 def test_too_little_data_is_named(model, path):

@@ -40,8 +40,8 @@ def transitions():
 
 def forced():
     x = systems.lorenz63_well(3000, random_state=0)
-    model = NoiseTransitionRC(24, noise="reservoir", random_state=0).fit(x)
-    part = model._dynamics.forced  # two of its starts will do, and keep the file small
+    model = NoiseTransitionRC(48, noise="reservoir", random_state=0).fit(x)
+    part = model.module_  # two of its starts will do, and keep the file small
     part.start_values, part.start_tails = part.start_values[:2], part.start_tails[:2]
     part.start_states = part.start_states[:, :2]
     return model

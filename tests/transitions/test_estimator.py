@@ -160,6 +160,25 @@ def test_sampling_needs_little_more_memory_than_its_result(model):
     assert size < peak < 1.25 * size
 
 
+def test_a_probability_holds_no_path_and_does_not_depend_on_the_blocks(model, well, monkeypatch):
+    tracemalloc.start()
+    assert model.transition_probability(well, 10**9) == 1
+    assert tracemalloc.get_traced_memory()[1] < 2**27
+    tracemalloc.stop()
+    noisy = clone(model).fit(systems.measured_well(8000, measurement_noise=0.6, random_state=0))
+    whole = noisy.transition_probability([0.0], 900, 300)
+    monkeypatch.setattr("rctorch.transitions._model._VALUES_AT_ONCE", {})
+    assert 0.2 < whole == noisy.transition_probability([0.0], 900, 300) < 1
+
+
+def test_the_module_is_the_model_that_samples_and_its_state_is_whole(model, well):
+    other = NoiseTransitionRC(noise_scale=0.5, self_check=False, random_state=1).fit(well[:3000])
+    other.module_.load_state_dict(model.module_.state_dict())
+    paths = other.module_(other.module_.stationary_starts(3, seed=5), 200, seed=5)
+    found = model.coordinates_.decode(paths.numpy())
+    np.testing.assert_allclose(found, model.sample(200, 3, random_state=5), atol=1e-6)
+
+
 def test_verbose_shows_a_bar_and_quiet_shows_nothing(model, well, capsys):
     clone(model).fit(well).sample(9)
     assert capsys.readouterr() == ("", "")

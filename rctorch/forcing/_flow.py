@@ -1,12 +1,13 @@
-"""The drift: a smooth function of the present value alone."""
+"""The flow, which is the drift of a forced model: a smooth function of the present value alone."""
 
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import State, Stateful, can_fuse, kernel, scan
+from rctorch._backend import State, Stateful, can_fuse, formula, kernel, scan
 
 Array = np.ndarray
 
@@ -18,7 +19,7 @@ _MOST_COLUMNS_WITH_PRODUCTS = 3
 _REACH = 5.0
 
 
-class Drift(Stateful):
+class Flow(Stateful):
     """``f(u)``, the change per step without forcing, in ``u' = f(u) + ζ(t)``.
 
     With each column scaled so that ``values`` span [-1, 1], ``f`` is a cubic plus each column's
@@ -26,6 +27,7 @@ class Drift(Stateful):
     at most three. Beyond that range it goes on as far as ``trusted``, and the rest not at all.
     """
 
+    resizable = ("orders", "weights")
     centre: Tensor
     half_width: Tensor
     trusted: Tensor
@@ -56,11 +58,15 @@ class Drift(Stateful):
         cubic = torch.nn.functional.pad(scaled, (1, 0), value=1.0)[..., self.factors].prod(-1)
         if not len(self.orders):
             return cubic
-        angles = scaled.clamp(-1, 1).acos()[..., None, :] * self.orders[:, None]
-        return torch.cat([cubic, angles.cos().flatten(-2)], dim=-1)
+        x = scaled.clamp(-1, 1)
+        pair, higher = _second_and_third(x), []
+        for _ in range(len(self.orders)):
+            pair = _next_chebyshev(x, *pair)
+            higher.append(pair[1])
+        return torch.cat([cubic, *higher], dim=-1)
 
     def terms_of(self, column: int) -> list[int]:
-        """The terms that one column's drift uses: linear ones, its own powers, any products."""
+        """The terms that one column's flow uses: linear ones, its own powers, any products."""
         d, n_cubic = len(self.centre), len(self.factors)
         cubic = [
             term
@@ -88,13 +94,30 @@ class Drift(Stateful):
         low, high = (self.centre + side * _REACH * self.half_width for side in (-1, 1))
 
         def advance(carried: State, given: State) -> tuple[State, Tensor]:
-            pushed, slope = carried[0] + given[0], self(carried[0])
-            mean_slope = slope.lerp(self((pushed + slope).clamp(low, high)), 0.5)
-            new = (pushed + mean_slope).clamp(low, high)
+            first = self(carried[0])
+            guess = _heun(carried[0], given[0], first, first).clamp(low, high)
+            new = _heun(carried[0], given[0], first, self(guess)).clamp(low, high)
             return (new,), new
 
         _, paths = scan(advance, (start,), forcing.shape[1], [forcing.transpose(0, 1)])
         return paths.transpose(0, 1)
+
+
+@formula
+def _heun(value: Any, push: Any, first_slope: Any, second_slope: Any) -> Any:
+    """Heun's step. With the first slope twice, it is the guess at which to take the second."""
+    return value + push + (first_slope + second_slope) / 2
+
+
+@formula
+def _second_and_third(x: Any) -> tuple[Any, Any]:
+    return _next_chebyshev(x, *_next_chebyshev(x, 1.0, x))
+
+
+@formula
+def _next_chebyshev(x: Any, older: Any, newer: Any) -> tuple[Any, Any]:
+    """From two Chebyshev polynomials of successive degree to the next two."""
+    return newer, 2 * x * newer - older
 
 
 @kernel
@@ -107,7 +130,7 @@ def _integrate(
     start: Array,
     paths: Array,
 ) -> None:
-    """``Drift.integrate``, overwriting the forcing in ``paths`` with the values."""
+    """``Flow.integrate``, overwriting the forcing in ``paths`` with the values."""
     n_paths, n_steps, d = paths.shape
     scaled, value, slopes = np.ones(d + 1), np.empty(d), np.empty((2, d))
     for path in range(n_paths):
@@ -125,13 +148,13 @@ def _integrate(
                         product = scaled[factors[term, 0]] * scaled[factors[term, 1]]
                         slope += weights[term, j] * product * scaled[factors[term, 2]]
                     x = min(max(scaled[j + 1], -1.0), 1.0)
-                    older, newer = 2 * x * x - 1, (4 * x * x - 3) * x
+                    older, newer = _second_and_third(x)
                     for term in range(len(factors) + j, len(weights), d):
-                        older, newer = newer, 2 * x * newer - older
+                        older, newer = _next_chebyshev(x, older, newer)
                         slope += weights[term, j] * newer
                     slopes[stage, j] = slope
                 for j in range(d):
-                    moved = value[j] + paths[path, t, j] + (slopes[0, j] + slopes[stage, j]) / 2
+                    moved = _heun(value[j], paths[path, t, j], slopes[0, j], slopes[stage, j])
                     scaled[j + 1] = min(max((moved - centre[j]) / half_width[j], -_REACH), _REACH)
             for j in range(d):
                 paths[path, t, j] = value[j] = centre[j] + half_width[j] * scaled[j + 1]

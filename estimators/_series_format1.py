@@ -1,0 +1,57 @@
+"""The path model of a ``NoiseTransitionRC`` that was saved in format 1."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rctorch.forcing import Flow, ForcedModel, ForcedStarts
+from rctorch.reservoir import ClosedLoop
+from rctorch.series import Series
+from rctorch.transitions import PathModel, Starts, TransitionModel
+
+
+def read_format1(dynamics: dict[str, Any]) -> PathModel:
+    """Format 1 held the default model, a forced one beside it, and which of the two sampled."""
+    saved, forced = dynamics["model"], dynamics["forced"]
+    model = TransitionModel(**saved | {"loop": ClosedLoop.from_state_dict(saved["loop"])})
+    if not forced or not forced["settings"]["horizon"]:
+        return model
+    forecaster = ForcedModel(
+        Flow.from_buffers(forced["drift"]),
+        [ClosedLoop.from_state_dict(loop) for loop in forced["loops"]],
+        forced["recorded"],
+        [forced["moments"][name] for name in ("values", "tails", "states")],
+        **forced["settings"],
+    )
+    return forecaster if dynamics["samples_forcing"] else PairedModel(forecaster, model)
+
+
+class PairedModel(PathModel):
+    """A forced model that continues histories, and another that starts stationary paths."""
+
+    plain = ("horizon",)
+
+    def __init__(self, forecaster: ForcedModel, sampler: TransitionModel) -> None:
+        super().__init__()
+        self.forecaster, self.sampler, self.horizon = forecaster, sampler, forecaster.horizon
+
+    def stream(self, starts: Starts, *request: Any) -> Iterator[Tensor]:  # type: ignore[override]
+        model = self.forecaster if isinstance(starts, ForcedStarts) else self.sampler
+        return model.stream(starts, *request)
+
+    def stationary_starts(self, n_paths: int, seed: int, controls: Any = None) -> Starts:
+        return self.sampler.stationary_starts(n_paths, seed)
+
+    def starts_after(self, history: np.ndarray, n_paths: int, controls: Any = None) -> Starts:
+        return self.forecaster.starts_after(history, n_paths)
+
+    def resting_starts(self, values: np.ndarray) -> Starts:
+        return self.forecaster.resting_starts(values)
+
+    def predict(self, series: Series) -> np.ndarray:
+        return self.forecaster.predict(series)
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.sampler.limits()

@@ -1,0 +1,127 @@
+"""What every generator of paths offers, so that no caller asks which kind it holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from rctorch._backend import Stateful
+from rctorch._checks import check_memory, check_number
+from rctorch.series import Series
+
+Starts = tuple[Any, ...]
+
+
+class PathModel(Stateful, ABC):
+    """A module that generates paths from starts: the ``module_`` of a ``NoiseTransitionRC``.
+
+    Values are in the standardised columns of the estimator's ``coordinates_``, and time is counted
+    in steps. *Starts* are a tuple. Its first entry holds the present values ``(B, d)``, and the
+    others hold whatever else this kind of model remembers.
+
+    Attributes
+    ----------
+    horizon : int
+        The steps for which the noise itself can be forecast; zero where it is random.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> x = systems.double_well(10_000, random_state=0)
+    >>> module = NoiseTransitionRC(random_state=0).fit(x).module_
+    >>> module(module.stationary_starts(8, seed=0), n_steps=100, seed=1).shape
+    torch.Size([8, 100, 1])
+    """
+
+    horizon: int = 0
+
+    @abstractmethod
+    def stream(
+        self, starts: Starts, n_steps: int, seed: int, controls: Tensor | None, noisy: bool
+    ) -> Iterator[Tensor]:
+        """The paths of ``forward`` as stretches of time ``(B, T_i, d)``, each of bounded size.
+
+        Unless ``noisy``, they follow the slow dynamics alone.
+        """
+
+    @abstractmethod
+    def stationary_starts(self, n_paths: int, seed: int, controls: Tensor | None = None) -> Starts:
+        """Starts whose paths are stationary from their first step, at constant ``controls``."""
+
+    @abstractmethod
+    def starts_after(
+        self, history: np.ndarray, n_paths: int, controls: np.ndarray | None = None
+    ) -> Starts:
+        """Starts that continue a gap-free ``history`` ``(T, d)``, with ``controls`` ``(T, k)``."""
+
+    @abstractmethod
+    def resting_starts(self, values: np.ndarray) -> Starts:
+        """Starts that have stood still at ``values`` ``(B, d)``."""
+
+    @abstractmethod
+    def predict(self, series: Series) -> np.ndarray:
+        """For each row of a compact series, the slow dynamics' value for the next step."""
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value that a path can take in each column."""
+        return np.array([-np.inf]), np.array([np.inf])
+
+    def forward(
+        self, starts: Starts, n_steps: int, seed: int = 0, controls: Tensor | None = None
+    ) -> Tensor:
+        """Generate the ``n_steps`` values that follow ``starts``.
+
+        Parameters
+        ----------
+        starts : tuple
+            From ``stationary_starts``, ``starts_after`` or ``resting_starts``.
+        n_steps : int
+        seed : int
+            Decides every draw.
+        controls : tensor of shape (k,) or (n_steps, k), optional
+            For a model that was fitted with controls: their standardised values, which are either
+            constant or given for each step.
+
+        Returns
+        -------
+        tensor of shape (B, n_steps, d)
+        """
+        check_number("n_steps", n_steps, 1, integer=True)
+        check_paths_fit(len(starts[0]), n_steps, 2 * starts[0][0].nbytes, starts[0].device)
+        return torch.cat(list(self.stream(starts, n_steps, seed, controls, True)), dim=1)
+
+    @torch.no_grad()
+    def blocks(
+        self,
+        starts: Starts,
+        n_steps: int,
+        seed: int = 0,
+        noisy: bool = True,
+        verbose: bool = False,
+        controls: Tensor | None = None,
+    ) -> Iterator[Tensor]:
+        """``stream`` without gradients, and with a progress bar if ``verbose``."""
+        blocks = self.stream(starts, n_steps, seed, controls, noisy)
+        yield from tqdm(blocks, desc="paths", unit="block") if verbose else blocks
+
+    def simulate(
+        self, n_paths: int, n_steps: int, seed: int, controls: Tensor | None = None
+    ) -> np.ndarray:
+        """Stationary paths ``(n_paths, n_steps, d)`` at constant ``controls``, as an array."""
+        starts = self.stationary_starts(n_paths, seed, controls)
+        blocks = self.blocks(starts, n_steps, seed, controls=controls)
+        return np.concatenate([block.numpy(force=True) for block in blocks], axis=1)
+
+
+def check_paths_fit(
+    n_paths: int, n_steps: int, row_bytes: int, device: torch.device | None
+) -> None:
+    """Refuse paths that ``device`` cannot hold."""
+    what = f"{n_paths:,} paths of {n_steps:,} steps"
+    remedy = "Ask for fewer paths or steps at a time."
+    check_memory(float(n_paths) * n_steps * row_bytes, what, remedy, device)
