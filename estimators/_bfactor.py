@@ -1,7 +1,6 @@
 """Protein flexibility from structure, as a scikit-learn regressor over lists of proteins."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,17 @@ from tqdm import tqdm
 
 from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch._networks import initialized, restored
+from rctorch._networks import FlexibilityNetwork, fit_flexibility
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import keeping_old_fit
 from rctorch.estimators._storage import SavedEstimator
-from rctorch.proteins import CAlphas, mean_correlation
-from rctorch.proteins._descriptors import residue_descriptors
-from rctorch.proteins._features import as_list, coordinates_of
-from rctorch.proteins._regression import check_profiles, fit_flexibility, flexibility_network
+from rctorch.proteins import (
+    CAlphas,
+    as_structures,
+    mean_correlation,
+    observed_profiles,
+    residue_descriptors,
+)
 
 
 class BFactorRegressor(RegressorMixin, SavedEstimator):
@@ -79,15 +81,23 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
         check_number("n_epochs", self.n_epochs, 1, 1000, integer=True)
         device = check_device(self.device)
         generator = torch.Generator().manual_seed(draw_seed(self.random_state))
-        proteins = as_list(X)
-        profiles = _observed(proteins, y)
+        proteins = as_structures(X)
+        profiles = observed_profiles(proteins, y)
         with keeping_old_fit(self):
             automatic = self.use_sequence == "auto"
             self.uses_sequence_ = _are_read(proteins) if automatic else bool(self.use_sequence)
             descriptors = list(self._describe(proteins, device))
-            self._design = (descriptors[0].shape[1], int(self.n_units))
-            network = initialized(partial(flexibility_network, *self._design), generator, device)
-            fit_flexibility(network, descriptors, profiles, generator, self.n_epochs, self.verbose)
+            network = FlexibilityNetwork.seeded(
+                generator, n_descriptors=descriptors[0].shape[1], n_units=int(self.n_units)
+            ).to(device)
+            fit_flexibility(
+                network,
+                descriptors,
+                profiles,
+                generator,
+                n_epochs=self.n_epochs,
+                verbose=self.verbose,
+            )
             self.network_ = network
             self.level_ = float(np.median([profile.mean() for profile in profiles]))
             self.spread_ = float(np.median([profile.std() for profile in profiles]))
@@ -97,7 +107,7 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
     def predict(self, X: Any) -> list[Any]:
         """The B-factors of each protein, in the units of y; tensors for proteins that are."""
         check_is_fitted(self)
-        proteins = as_list(X)
+        proteins = as_structures(X)
         described = self._describe(proteins, next(self.network_.parameters()).device)
         return [
             like_input(self.level_ + self.spread_ * self.network_(rows).double(), protein)
@@ -106,8 +116,8 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean, over the proteins, of Pearson's correlation with the measured B-factors."""
-        proteins = as_list(X)
-        observed = _observed(proteins, y)
+        proteins = as_structures(X)
+        observed = observed_profiles(proteins, y)
         return mean_correlation([to_host(b) for b in self.predict(proteins)], observed)
 
     def _describe(self, proteins: list[Any], device: torch.device) -> Iterator[torch.Tensor]:
@@ -128,15 +138,19 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
             "uses_sequence": self.uses_sequence_,
             "level": self.level_,
             "spread": self.spread_,
-            "design": self._design,
-            "weights": dict(self.network_.state_dict()),
+            "network": dict(self.network_.state_dict()),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.uses_sequence_, self._design = state["uses_sequence"], state["design"]
+        self.uses_sequence_ = state["uses_sequence"]
         self.level_, self.spread_ = state["level"], state["spread"]
-        build = partial(flexibility_network, *self._design)
-        self.network_ = restored(build, state["weights"], self.device)
+        self.network_ = FlexibilityNetwork.from_state_dict(state["network"]).to(self.device)
+
+    @classmethod
+    def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
+        if version == 1 and state:
+            weights = {f"layers.{name}": weight for name, weight in state["weights"].items()}
+            state["network"] = FlexibilityNetwork.state_around(state["design"], weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -146,11 +160,3 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
 
 def _are_read(proteins: list[Any]) -> bool:
     return all(isinstance(protein, CAlphas) for protein in proteins)
-
-
-def _observed(proteins: list[Any], y: Any) -> list[np.ndarray]:
-    sizes = [len(coordinates_of(protein)) for protein in proteins]
-    if y is None and not _are_read(proteins):
-        raise ValueError("Bare coordinates hold no B-factors. Pass y, with one array per protein.")
-    profiles = [protein.b for protein in proteins] if y is None else [to_host(b) for b in y]
-    return check_profiles(profiles, sizes)

@@ -1,6 +1,5 @@
 """An RNN or LSTM over oscillator trajectories, as a scikit-learn classifier."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch._networks import CELLS, RecurrentClassifier, fit_classifier, initialized, restored
+from rctorch._networks import CELLS, RecurrentClassifier, fit_classifier
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
@@ -88,9 +87,13 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
             if len(self.classes_) < 2:
                 raise ValueError("y holds only 1 class, so there is nothing to tell apart.")
             sequences = _as_sequences(X, device)
-            shape = (sequences.shape[1], sequences.shape[2])
-            self._design = (shape, len(self.classes_), self.cell, int(self.n_units))
-            network = initialized(partial(RecurrentClassifier, *self._design), generator, device)
+            network = RecurrentClassifier.seeded(
+                generator,
+                shape=tuple(sequences.shape[1:]),
+                n_classes=len(self.classes_),
+                kind=self.cell,
+                n_units=int(self.n_units),
+            ).to(device)
             self.validation_losses_ = fit_classifier(
                 network,
                 sequences,
@@ -99,7 +102,7 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
                 validation_fraction=self.validation_fraction,
                 batch_size=int(self.batch_size),
                 learning_rate=self.learning_rate,
-                max_epochs=self.max_epochs,
+                n_rounds=self.max_epochs,
                 patience=self.patience,
                 verbose=self.verbose,
             )
@@ -132,17 +135,19 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
     def _fitted_state(self) -> dict[str, Any]:
         return input_state(self) | {
             "classes": self.classes_,
-            "design": self._design,
-            "weights": dict(self.network_.state_dict()),
+            "network": dict(self.network_.state_dict()),
             "validation_losses": self.validation_losses_,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         restore_input(self, state)
-        self.classes_, self._design = state["classes"], state["design"]
-        self.validation_losses_ = state["validation_losses"]
-        build = partial(RecurrentClassifier, *self._design)
-        self.network_ = restored(build, state["weights"], self.device).double()
+        self.classes_, self.validation_losses_ = state["classes"], state["validation_losses"]
+        self.network_ = RecurrentClassifier.from_state_dict(state["network"]).to(self.device)
+
+    @classmethod
+    def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
+        if version == 1 and state:
+            state["network"] = RecurrentClassifier.state_around(state["design"], state["weights"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -7,27 +7,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from rctorch._networks._training import train
+from rctorch._networks._training import Network, train
 
 CELLS = {"lstm": nn.LSTM, "rnn": nn.RNN}
 _ROWS_AT_ONCE = 2048
 
 
-class RecurrentClassifier(nn.Module):
+class RecurrentClassifier(Network):
     """Class logits from ``(n, steps, channels)``: a linear map of all the hidden states.
 
     All oscillators follow much the same orbit, and the class lies in the small departures from
     it. So the mean trajectory is taken out, and each step of each channel is scaled by itself.
     """
 
+    plain = ("shape", "n_classes", "kind", "n_units")
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, shape: tuple[int, int], n_classes: int, cell: str, n_units: int) -> None:
+    def __init__(self, shape: tuple[int, int], n_classes: int, kind: str, n_units: int) -> None:
         super().__init__()
+        self.shape, self.n_classes, self.kind, self.n_units = shape, n_classes, kind, n_units
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("deviation", torch.ones(shape, dtype=torch.float64))
-        self.cell = CELLS[cell](shape[1], n_units, batch_first=True)
+        self.cell = CELLS[kind](shape[1], n_units, batch_first=True)
         self.head = nn.Linear(shape[0] * n_units, n_classes)
 
     def forward(self, trajectories: Tensor) -> Tensor:
@@ -81,4 +83,4 @@ def fit_classifier(
     def validation_loss() -> Tensor:
         return cross_entropy(network.logits(trajectories[validation]), classes[validation])
 
-    return train(network, batch_losses, validation_loss, **schedule)
+    return train(network, batch_losses, validation_loss, weight_decay=0.05, **schedule)

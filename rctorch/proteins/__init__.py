@@ -1,17 +1,21 @@
 """Protein structures: C-alpha atoms from files, their features, and flexibility baselines."""
 
 from rctorch.proteins._baselines import flexibility_index, gnm_fluctuations
-from rctorch.proteins._features import describe_structures, oscillator_features
+from rctorch.proteins._descriptors import residue_descriptors
+from rctorch.proteins._features import as_structures, describe_structures, oscillator_features
 from rctorch.proteins._files import CAlphas, read_calpha, write_bfactors
-from rctorch.proteins._regression import mean_correlation
+from rctorch.proteins._profiles import mean_correlation, observed_profiles
 
 __all__ = [
     "CAlphas",
+    "as_structures",
     "describe_structures",
     "flexibility_index",
     "gnm_fluctuations",
     "mean_correlation",
+    "observed_profiles",
     "oscillator_features",
     "read_calpha",
+    "residue_descriptors",
     "write_bfactors",
 ]

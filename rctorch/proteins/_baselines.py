@@ -8,8 +8,7 @@ import torch
 from scipy.sparse.csgraph import connected_components
 
 from rctorch._checks import check_memory, check_number
-from rctorch.embedding import laplacian, pairs_within
-from rctorch.embedding._search import distance_blocks
+from rctorch.embedding import distance_blocks, laplacian, pairs_within
 from rctorch.proteins._features import coordinates_of
 
 

@@ -45,13 +45,13 @@ def describe_structures(structures: Iterable[Any]) -> np.ndarray:
     ``FunctionTransformer(describe_structures)``.
     """
     rows = []
-    for xyz in [coordinates_of(structure) for structure in as_list(structures)]:
+    for xyz in [coordinates_of(structure) for structure in as_structures(structures)]:
         pooled = trajectory_statistics(oscillator_features(xyz), _POOLING).flatten()
         rows.append(torch.cat([pooled, pooled.new_tensor([np.log(len(xyz))])]))
     return torch.stack(rows).numpy()
 
 
-def as_list(structures: Any) -> list[Any]:
+def as_structures(structures: Any) -> list[Any]:
     """``structures`` as a list, which must not be empty or a lone structure."""
     if isinstance(structures, CAlphas | str | os.PathLike):
         raise TypeError("Pass a list with one entry per protein, such as [read_calpha(path)].")
