@@ -8,9 +8,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import scale
 
-from benchmarks._chaotic_tables import benchmark_proteins, data_folder
 from benchmarks._report import print_header, print_row
 from benchmarks.chaotic_accuracy import no_oscillator
+from rctorch.datasets import fetch_bfactor364, fetch_structure
 from rctorch.estimators import BFactorRegressor, TEPCTransformer
 from rctorch.proteins import (
     flexibility_index,
@@ -78,12 +78,12 @@ def regressed(proteins, use_sequence):
 
 
 def main():
-    named, folder = benchmark_proteins(), data_folder() / "proteins"
-    names, proteins = list(named), [*named.values(), read_calpha(folder / "structures/1CLL.pdb")]
+    benchmark = fetch_bfactor364()
+    names = benchmark.names
+    proteins = [read_calpha(path) for path in (*benchmark.paths, fetch_structure("1CLL.pdb"))]
     groups = {f"All {len(names)}": range(len(names))}
-    for size in ("small", "medium", "large"):
-        members = [names.index(name) for name in (folder / f"list-{size}.txt").read_text().split()]
-        groups[f"{size.title()} ({len(members)})"] = members
+    for size, members in benchmark.subsets.items():
+        groups[f"{size.title()} ({len(members)})"] = [names.index(name) for name in members]
     groups["1CLL"] = [len(names)]
     profiles = [protein.b for protein in proteins]
     rotated = [np.roll(b, len(b) // 2) for b in profiles]

@@ -57,15 +57,19 @@ SOURCES = {
 }
 
 
-def fetch_file(name: str) -> Path:
-    """The local copy of the file ``name``, downloaded if it is absent or fails its checksum."""
+def fetch_file(name: str, source: Source | None = None) -> Path:
+    """The local copy of a file that is pinned to a commit, by default in ``SOURCES``."""
+    source = source or SOURCES[name]
+    return retrieve(f"{HOST}/{source.repository}/{quote(source.path)}", source.sha256, name)
+
+
+def retrieve(url: str, sha256: str | None, name: str) -> Path:
+    """The file ``name`` in the cache, downloaded if it is absent or fails its checksum."""
     import pooch
 
-    source = SOURCES[name]
-    url = f"{HOST}/{source.repository}/{quote(source.path)}"
     target = Path(os.environ.get("RCTORCH_DATA") or pooch.os_cache("rctorch")).expanduser() / name
     try:
-        return Path(pooch.retrieve(url, source.sha256, fname=target.name, path=target.parent))
+        return Path(pooch.retrieve(url, sha256, fname=target.name, path=target.parent))
     except OSError as error:
         raise OSError(
             f"{target} is missing or damaged, and downloading it failed: {error}. Save {url} "

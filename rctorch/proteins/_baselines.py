@@ -13,9 +13,31 @@ from rctorch.proteins._features import coordinates_of
 
 
 def gnm_fluctuations(structure: Any, cutoff: float = 7.0) -> np.ndarray:
-    """The Gaussian network model: the diagonal of the contact Laplacian's pseudo-inverse.
+    r"""The fluctuations of the Gaussian network model, in which equal springs join near residues.
 
-    ``structure`` is ``CAlphas`` or coordinates, and ``cutoff`` is in their units.
+    With :math:`L` the graph Laplacian of the springs and :math:`L^+` its pseudo-inverse, the
+    B-factor of residue :math:`i` is proportional to :math:`(L^+)_{ii}`.
+
+    Parameters
+    ----------
+    structure : path-like, CAlphas or array of shape (n, 3)
+        The protein.
+    cutoff : float
+        The longest spring, in Å.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        B-factors up to a scale.
+
+    References
+    ----------
+    Bahar, Atilgan and Erman, Folding and Design 2, 173 (1997).
+
+    Examples
+    --------
+    >>> gnm_fluctuations([[0, 0, 0], [3.8, 0, 0], [7.6, 0, 0]]).round(2)
+    array([0.56, 0.22, 0.56])
     """
     check_number("cutoff", cutoff, 0, above=True)
     xyz = coordinates_of(structure)
@@ -31,7 +53,33 @@ def gnm_fluctuations(structure: Any, cutoff: float = 7.0) -> np.ndarray:
 
 
 def flexibility_index(structure: Any, sigma: float = 3.0, exponent: float = 3.0) -> np.ndarray:
-    """The flexibility-rigidity index 1 / Σ_j 1 / (1 + (d_ij / σ)^υ), with υ the ``exponent``."""
+    r"""The flexibility-rigidity index: the reciprocal of a weighted count of neighbours.
+
+    .. math:: f_i = 1 \Big/ \sum_j \frac{1}{1 + (d_{ij} / \sigma)^\upsilon}
+
+    Parameters
+    ----------
+    structure : path-like, CAlphas or array of shape (n, 3)
+        The protein, whose residues lie :math:`d_{ij}` apart.
+    sigma : float
+        The distance :math:`\sigma`, in Å, at which a neighbour counts half.
+    exponent : float
+        The power :math:`\upsilon`.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        B-factors up to a scale and an offset.
+
+    References
+    ----------
+    Opron, Xia and Wei, Journal of Chemical Physics 140, 234105 (2014).
+
+    Examples
+    --------
+    >>> flexibility_index([[0, 0, 0], [3, 0, 0]]).round(3)
+    array([0.667, 0.667])
+    """
     check_number("sigma", sigma, 0, above=True)
     check_number("exponent", exponent, 0, above=True)
     xyz = torch.from_numpy(coordinates_of(structure))

@@ -29,9 +29,27 @@ def standardize(values: np.ndarray) -> np.ndarray:
 
 
 def residue_descriptors(structure: Any, with_sequence: bool, device: Any = "cpu") -> Tensor:
-    """A row per residue, in float32, with columns of a size near 1.
+    """What ``BFactorRegressor`` sees of each residue.
 
-    Without the sequence, neither the order of the residues nor the pose has any effect.
+    Parameters
+    ----------
+    structure : CAlphas or array of shape (n, 3)
+        The protein, in Å.
+    with_sequence : bool
+        Add the position in the chain and the types of residue, which need ``CAlphas``. Without
+        them, the order of the residues has no effect. The pose never has any.
+    device : str
+        Where the result goes.
+
+    Returns
+    -------
+    Tensor of shape (n, n_descriptors)
+        In float32, with columns of a size near 1.
+
+    Examples
+    --------
+    >>> residue_descriptors(np.outer(range(10), [3.8, 0, 0]), with_sequence=False).shape
+    torch.Size([10, 62])
     """
     xyz = coordinates_of(structure)
     _check_spacing(xyz)

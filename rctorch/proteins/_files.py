@@ -52,6 +52,11 @@ class CAlphas:
     insertion_codes: np.ndarray
     is_predicted: bool = False
 
+    @property
+    def has_b_factors(self) -> bool:
+        """Whether ``b`` holds a measured profile: none is missing, and not all are the same."""
+        return not self.is_predicted and bool(np.ptp(self.b) > 0)
+
     def __len__(self) -> int:
         return len(self.xyz)
 

@@ -17,6 +17,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
+from rctorch.datasets import fetch_bfactor364, fetch_structure
 from rctorch.estimators import BFactorRegressor, TEPCTransformer, load
 from rctorch.proteins import (
     CAlphas,
@@ -25,6 +26,7 @@ from rctorch.proteins import (
     gnm_fluctuations,
     mean_correlation,
     oscillator_features,
+    read_calpha,
 )
 
 
@@ -108,6 +110,7 @@ def test_works_with_scikit_learn_and_is_saved(full, tmp_path):
 
 
 FIRST = TRAIN[0]
+UNMARKED = replace(TEST[0], b=100 - 100 * flexibility_index(TEST[0]))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +119,10 @@ FIRST = TRAIN[0]
         ([], None, "empty"),
         (FIRST, None, "Pass a list"),
         (FIRST.xyz, FIRST.b, r"\[structure\]"),
-        (["1CLL.pdb"], None, "read_calpha"),
+        ("1CLL.pdb", None, "Pass a list"),
+        ([replace(FIRST, is_predicted=True)], None, "predicted model.*pLDDT"),
+        ([replace(FIRST, is_predicted=True)], [FIRST.b], "predicted model.*pLDDT"),
+        ([FIRST, UNMARKED], None, "protein 1 is highest in its core.*pLDDT"),
         ([FIRST.xyz], None, "Pass y"),
         ([FIRST], FIRST.b, "one array of B-factors per protein"),
         ([FIRST], [FIRST.b[1:]], "Protein 0 has 40 residues"),
@@ -131,6 +137,53 @@ def test_bad_input_is_named_and_keeps_the_old_fit(full, X, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         full.fit(X, y)
     assert np.array_equal(full.predict(TEST[:1]), expected)
+
+
+def test_a_predicted_model_is_not_scored_but_serves_with_measured_values(full):
+    computed = replace(FIRST, b=100 - FIRST.b, is_predicted=True)
+    with pytest.raises(ValueError, match="pLDDT"):
+        full.score([computed])
+    assert full.score([computed], [FIRST.b]) == full.score([FIRST])
+    assert (FIRST.has_b_factors, computed.has_b_factors) == (True, False)
+    assert not replace(FIRST, b=np.nan * FIRST.b).has_b_factors
+
+
+@pytest.fixture
+def helix_file(tmp_path):
+    turns = 1.745 * np.arange(24)
+    xyz = np.c_[2.3 * np.cos(turns), 2.3 * np.sin(turns), 0.86 * turns]
+    lines = [
+        f"ATOM  {i:5}  CA  ALA A{i:4}    {x:8.3f}{y:8.3f}{z:8.3f}  1.00{10 + abs(i - 12):6.2f}\n"
+        for i, (x, y, z) in enumerate(xyz, 1)
+    ]
+    (tmp_path / "helix.pdb").write_text("".join(lines))
+    return tmp_path / "helix.pdb"
+
+
+def test_paths_serve_wherever_structures_do(helix_file):
+    helix = read_calpha(helix_file)
+    model = BFactorRegressor().fit([helix_file])
+    (expected,) = BFactorRegressor().fit([helix]).predict([helix])
+    for found in model.predict(helix_file), model.predict(helix), *model.predict([str(helix_file)]):
+        assert np.array_equal(found, expected)
+    assert model.score(helix_file) == model.score(helix_file, helix.b) == model.score([helix])
+    assert np.array_equal(flexibility_index(helix_file), flexibility_index(helix))
+
+
+def test_the_pretrained_model_finds_frayed_ends_and_exposed_residues(helix_file):
+    model = BFactorRegressor.pretrained()
+    profile = model.predict(helix_file)
+    assert min(profile[0], profile[-1]) > profile[4:-4].max() + model.spread_ / 2
+    assert model.score(TEST, [flexibility_index(protein) for protein in TEST]) > 0.6
+
+
+@pytest.mark.real_data
+def test_the_pretrained_model_is_what_its_script_makes_and_beats_the_index_on_unseen_proteins():
+    unseen = [read_calpha(fetch_structure(f"{code}.pdb")) for code in ("1CLL", "1A2Y", "1A8O")]
+    shipped, again = BFactorRegressor.pretrained(), BFactorRegressor().fit(fetch_bfactor364().paths)
+    assert mean_correlation(shipped.predict(unseen), again.predict(unseen)) > 0.999
+    index = mean_correlation([flexibility_index(p) for p in unseen], [p.b for p in unseen])
+    assert shipped.score(unseen) > index
 
 
 def test_misuse_is_named(full):

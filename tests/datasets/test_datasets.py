@@ -10,7 +10,7 @@ import pytest
 from scipy.io import savemat
 
 from rctorch import datasets
-from rctorch.datasets import _download
+from rctorch.datasets import _download, _proteins
 
 
 @pytest.fixture
@@ -21,6 +21,7 @@ def publish(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr(_download, "HOST", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setattr(_proteins, "PROTEIN_DATA_BANK", _download.HOST)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("RCTORCH_DATA", str(tmp_path / "cache"))
 
@@ -104,6 +105,40 @@ def test_tables_have_one_row_per_sample(publish):
     publish("features/coil20.mat", written(lambda file: savemat(file, arrays)))
     coil = datasets.fetch_coil20()
     assert (coil.images[1, 1, 0], coil.target.tolist()) == (1025, [1, 2])
+
+
+def test_the_protein_benchmark_is_fetched_file_by_file(publish, tmp_path, monkeypatch):
+    contents = {"1ABA": b"first", "2XYZ": b"second"}
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    (registry := tmp_path / "list").write_text(
+        "# \n1ABA {1ABA}\n2XYZ {2XYZ} small".format(**digests)
+    )
+    monkeypatch.setattr(_proteins, "_REGISTRY", registry)
+    (served := tmp_path / "served" / _proteins._BENCHMARK / "datasets" / "365").mkdir(parents=True)
+    (served / "1ABA_CA_A2.pdb").write_bytes(b"first")
+    (served / "2XYZ_CA_A2.pdb").write_bytes(b"altered")
+    with pytest.raises(ValueError, match="hash"):
+        datasets.fetch_bfactor364()
+    (served / "1ABA_CA_A2.pdb").unlink()  # the next call goes on where that one stopped
+    (served / "2XYZ_CA_A2.pdb").write_bytes(b"second")
+    found = datasets.fetch_bfactor364()
+    assert {n: p.read_bytes() for n, p in zip(found.names, found.paths, strict=True)} == contents
+    assert found.subsets == {"small": ["2XYZ"], "medium": [], "large": []}
+
+
+def test_an_entry_of_the_protein_data_bank_is_fetched_by_its_code(publish, tmp_path):
+    for suffix in ("pdb", "cif"):
+        (tmp_path / "served" / f"1CLL.{suffix}").write_text(suffix)
+    assert datasets.fetch_structure("1cll").read_text() == "cif"
+    assert datasets.fetch_structure("1CLL.pdb").read_text() == "pdb"
+    with pytest.raises(ValueError, match="a code such as"):
+        datasets.fetch_structure("calmodulin")
+
+
+@pytest.mark.real_data
+def test_the_real_proteins_match_their_checksums():
+    found = datasets.fetch_bfactor364()
+    assert [len(names) for names in (found.paths, *found.subsets.values())] == [364, 30, 36, 34]
 
 
 @pytest.mark.real_data
