@@ -2,20 +2,25 @@
 
 import math
 import time
+import traceback
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import optuna
+import torch
+from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 from tqdm import tqdm
 
+from rctorch.tuning._sampler import PlannedSampler
 from rctorch.tuning._scorers import generation_score
 from rctorch.tuning._spaces import Space
 from rctorch.tuning._validation import Validation
+from rctorch.tuning._workers import fail_abandoned_trials, signed
 
 # What bad settings raise. Anything else is a fault in the code, and ends the study.
-_FAILURES = (ValueError, ArithmeticError, MemoryError)
+_FAILURES = (ValueError, ArithmeticError, MemoryError, torch.OutOfMemoryError)
 _FAILURES_IN_A_ROW = 10
 _N_FINALISTS, _N_DRAWS, _FEWEST_SCORES = 3, 3, 9
 _STANDARD_ERRORS = 2.0
@@ -29,12 +34,13 @@ class Finalist(NamedTuple):
 
 
 class Search:
-    """One worker's part in a study. Trial ``i`` changes only the names in ``opening[i]``."""
+    """One worker's part in a study. Planned step ``i`` changes only the names in ``opening[i]``."""
 
     def __init__(
         self, study: optuna.Study, space: Space, validation: Validation, opening: list[dict]
     ) -> None:
         self.study, self.space, self.validation, self.opening = study, space, validation, opening
+        self.planned = cast(PlannedSampler, study.sampler)
         self.first_error: Exception | None = None
 
     def run(self, n_trials: int, deadline: float, verbose: bool) -> None:
@@ -42,6 +48,7 @@ class Search:
         with tqdm(desc="tune", unit="trial", total=n_trials, disable=not verbose) as bar:
 
             def is_over() -> bool:
+                fail_abandoned_trials(self.study)
                 finished = self._trials(TrialState.COMPLETE, TrialState.PRUNED)
                 bar.update(min(len(finished), n_trials) - bar.n)
                 if complete := self._trials(TrialState.COMPLETE):
@@ -49,13 +56,21 @@ class Search:
                 elif self.first_error and len(finished) >= min(_FAILURES_IN_A_ROW, n_trials):
                     self.first_error.add_note("No trial succeeded. This is the first one's error.")
                     raise self.first_error
-                return len(finished) >= n_trials or (bool(complete) and time.monotonic() > deadline)
+                is_full = len(finished) >= n_trials and 0 not in self.planned.lost_steps(self.study)
+                return is_full or (bool(complete) and time.monotonic() > deadline)
 
-            if not is_over():
-                self.study.optimize(
-                    self._objective,
-                    callbacks=[lambda study, _: study.stop() if is_over() else None],
-                )
+            def stop_if_over(study: optuna.Study, _: FrozenTrial) -> None:
+                if is_over():
+                    study.stop()
+
+            while not is_over():
+                try:
+                    self.study.optimize(self._objective, callbacks=[stop_if_over])
+                    break
+                except (UpdateFinishedTrialError, ValueError) as error:
+                    if isinstance(error, ValueError) and "tell a FAIL trial" not in str(error):
+                        raise
+                    # Otherwise this worker was suspended for so long that it was taken for dead.
 
     def confirm(self, deadline: float, verbose: bool) -> list[Finalist]:
         """The leaders that are not clearly worse than the start, best first, and then the start.
@@ -113,22 +128,27 @@ class Search:
         return winner, model
 
     def _objective(self, trial: optuna.Trial) -> float:
-        self.space.suggest(trial)
-        if trial.number < len(self.opening):
-            trial.set_user_attr("varied", list(self.opening[trial.number]))
+        with signed(trial):
+            if (step := self.planned.step) is not None:
+                trial.set_user_attr("planned", step)
+                trial.set_user_attr("varied", list(self.opening[step]))
+            self.space.suggest(trial)
+            return self._score(trial, may_prune=step != 0)
+
+    def _score(self, trial: optuna.Trial, may_prune: bool) -> float:
         settings = self._settings(trial)
         scores: list[float] = []
         for earlier in self._trials(TrialState.COMPLETE):
-            if earlier.params == trial.params and earlier.user_attrs == trial.user_attrs:
+            if earlier.params == trial.params and _varied(earlier) == _varied(trial):
                 return earlier.values[0]  # the same settings would meet the same draw
         try:
             for fold, score in enumerate(self.validation.scores(settings, draw=0)):
                 scores.append(score)
                 trial.report(float(np.mean(scores)), fold)
-                if trial.number and len(scores) < self.validation.n_folds and trial.should_prune():
+                if may_prune and len(scores) < self.validation.n_folds and trial.should_prune():
                     raise optuna.TrialPruned
         except _FAILURES as error:
-            self.first_error = self.first_error or error
+            self._keep_if_first(error)
             trial.set_user_attr("error", f"{type(error).__name__}: {error}")
             # Samplers learn to avoid a pruned trial, and would ignore a failed one.
             raise optuna.TrialPruned from error
@@ -138,8 +158,12 @@ class Search:
         try:
             return list(self.validation.scores(settings, draw))
         except _FAILURES as error:
-            self.first_error = self.first_error or error
+            self._keep_if_first(error)
             return [-math.inf] * self.validation.n_folds
+
+    def _keep_if_first(self, error: Exception) -> None:
+        traceback.clear_frames(error.__traceback__)  # or they would hold the memory that ran out
+        self.first_error = self.first_error or error
 
     def _settings(self, trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
         names = trial.user_attrs.get("varied", self.space.names)
@@ -147,6 +171,10 @@ class Search:
 
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states)
+
+
+def _varied(trial: optuna.Trial | FrozenTrial) -> list[str] | None:
+    return trial.user_attrs.get("varied")
 
 
 def _is_clear_gain(scores: np.ndarray, starting_scores: np.ndarray) -> bool:

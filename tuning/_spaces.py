@@ -142,6 +142,10 @@ class Space:
                     f"optuna.distributions.FloatDistribution(low, high); got {values!r}."
                 )
 
+    def distribution(self, name: str) -> Range | CategoricalDistribution:
+        """The parameter as Optuna stores it."""
+        return self.ranges.get(name) or CategoricalDistribution(list(self.choices[name]))
+
     def suggest(self, trial: Trial) -> None:
         """Have the trial's sampler choose every parameter."""
         for name in self.names:

@@ -8,16 +8,16 @@ from typing import Any
 import joblib
 import numpy as np
 import optuna
-from optuna.storages import JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.distributions import check_distribution_compatibility
+from optuna.storages import RDBStorage
 from scipy import sparse
 
 from rctorch._backend import to_host
+from rctorch.tuning._journal import open_journal
+from rctorch.tuning._spaces import Space
 from rctorch.tuning._splits import is_several
 from rctorch.tuning._validation import Validation
 
-_JOURNAL_START = b'{"op_code"'
-_STALE_LOCK_SECONDS = 10  # a killed worker may leave the lock behind
 _WAITS = (0.5, 2.0)
 _OF_THE_WORKER = ("device", "verbose", "n_jobs", "memory", "random_state")
 
@@ -26,17 +26,7 @@ def open_storage(storage: Any) -> Any:
     """A database for a URL, a journal for a path; None and Optuna's storages pass through."""
     if not isinstance(storage, str | os.PathLike):
         return storage
-    if "://" in str(storage):
-        return _open_database(str(storage))
-    with Path(storage).open("a+b") as file:
-        file.seek(0)
-        if not _JOURNAL_START.startswith(file.read(len(_JOURNAL_START))):
-            raise ValueError(
-                f"storage={str(storage)!r} exists and is no Optuna journal. Name a new file, or "
-                "give a database as a URL such as 'sqlite:///study.db'."
-            )
-    lock = JournalFileOpenLock(str(storage), grace_period=_STALE_LOCK_SECONDS)
-    return JournalStorage(JournalFileBackend(str(storage), lock))
+    return _open_database(str(storage)) if "://" in str(storage) else open_journal(Path(storage))
 
 
 def _open_database(url: str) -> RDBStorage:
@@ -54,18 +44,25 @@ def _open_database(url: str) -> RDBStorage:
 def describe_task(validation: Validation, scoring: Any, names: list[str]) -> dict[str, Any]:
     """What must agree between two calls for their trials to be comparable."""
     settings = {
-        name: repr(value)
+        name: joblib.hash(_arrays(value)) if hasattr(value, "__array__") else repr(value)
         for name, value in validation.estimator.get_params().items()
-        if isinstance(value, str | int | float | tuple | None)
-        and name.rpartition("__")[2] not in _OF_THE_WORKER
+        if _is_data(value) and name.rpartition("__")[2] not in _OF_THE_WORKER
     }
     return {
         "data": joblib.hash([_arrays(validation.X), _arrays(validation.y)]),
+        "groups": joblib.hash(_arrays(validation.groups)),
         "folds": validation.n_folds,
         "starting settings": settings,
         "scoring": scoring if isinstance(scoring, str) else getattr(scoring, "__name__", ""),
         "searched parameters": sorted(names),
     }
+
+
+def _is_data(value: Any) -> bool:
+    """The text of code holds an address, which differs from process to process."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_data, value))
+    return isinstance(value, str | int | float | range | None) or hasattr(value, "__array__")
 
 
 def _arrays(data: Any) -> Any:
@@ -77,13 +74,26 @@ def _arrays(data: Any) -> Any:
     return array.astype(str) if array.dtype == object else array
 
 
-def claim(study: optuna.Study, task: dict[str, Any]) -> None:
+def claim(study: optuna.Study, task: dict[str, Any], space: Space) -> None:
     """Note the task in a new study, or refuse a study that was made for another."""
     if "task" not in study.user_attrs:
         study.set_user_attr("task", task)
     earlier = study.user_attrs["task"]
-    if different := [name for name in task if task[name] != earlier.get(name)]:
+    different = [name for name in task if task[name] != earlier.get(name, task[name])]
+    if different := different or _changed_choices(study, space):
         raise ValueError(
             f"The study {study.study_name!r} in this storage was made with other "
             f"{' and '.join(different)}, so its scores do not apply. Pass another study_name."
         )
+
+
+def _changed_choices(study: optuna.Study, space: Space) -> list[str]:
+    """A range may be moved. A list of choices may not, since trials store places in it."""
+    trials = study.get_trials(deepcopy=False)
+    changed = []
+    for name, earlier in {n: d for trial in trials for n, d in trial.distributions.items()}.items():
+        try:
+            check_distribution_compatibility(earlier, space.distribution(name))
+        except ValueError:
+            changed.append(f"choices for {name}")
+    return changed

@@ -131,7 +131,7 @@ def tune(
             load_if_exists=True,
         )
         if storage is not None:
-            claim(study, describe_task(validation, scoring, searched.names))
+            claim(study, describe_task(validation, scoring, searched.names), searched)
         if sampler is not None and study.get_trials(deepcopy=False):
             sampler.reseed_rng()  # or it would propose what the earlier call did
         search = Search(study, searched, validation, opening)

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import clone, is_classifier
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.metrics import check_scoring
@@ -42,7 +43,8 @@ class Validation:
     def __init__(
         self, estimator: Any, X: Any, y: Any, scoring: Any, cv: Any, groups: Any, seed: int
     ) -> None:
-        self.estimator, self.X, self.y, self.groups, self.seed = estimator, X, y, groups, seed
+        self.estimator, self.seed = estimator, seed
+        self.X, self.y, self.groups = _on_cpu(X), _on_cpu(y), to_host(groups)
         self.is_series = bool(parts(estimator, NoiseTransitionRC))
         self.cv = _N_FOLDS if cv is None else cv
         if not isinstance(self.cv, Integral):
@@ -112,6 +114,13 @@ class Validation:
         kind = stratified if is_classifier(self._whole({})) else plain
         seed = int(np.random.default_rng([self.seed, draw]).integers(2**31))
         return kind(self.cv, shuffle=True, random_state=seed)
+
+
+def _on_cpu(data: Any) -> Any:
+    """scikit-learn's scorers read no card. An estimator computes on its ``device`` all the same."""
+    if isinstance(data, list | tuple) and any(isinstance(part, torch.Tensor) for part in data):
+        return [_on_cpu(part) for part in data]
+    return data.detach().cpu() if isinstance(data, torch.Tensor) else data
 
 
 def _probe(y: Any) -> Any:

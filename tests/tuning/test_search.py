@@ -1,9 +1,11 @@
 import time
+import weakref
 from itertools import product
 
 import numpy as np
 import optuna
 import pytest
+import torch
 from optuna import samplers
 from optuna.distributions import FloatDistribution, IntDistribution
 from optuna.trial import TrialState
@@ -74,6 +76,20 @@ def test_diverged_trials_do_not_end_the_study(start):
     assert set(errors) == {"ValueError: The paths diverged."}
     assert len(result.study_.trials) == 20
     assert result.best_params_["shift"] <= 0.3
+
+
+def test_a_trial_that_fills_the_card_ends_nothing_and_lets_go_of_its_memory():
+    held = []
+
+    def score(model, X):
+        assert all(earlier() is None for earlier in held)
+        if model.shift > 0:
+            held.append(weakref.ref(_tensor := torch.ones(1)))
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return model.score(X)
+
+    result = tune_bowl(n_trials=8, scoring=score)
+    assert held and len(result.study_.trials) == 8 and result.best_params_["shift"] <= 0
 
 
 def test_a_score_of_nan_counts_as_divergence():

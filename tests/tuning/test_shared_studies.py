@@ -6,11 +6,12 @@ import time
 import uuid
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pytest
 from optuna.trial import TrialState
 
-from rctorch.tuning import tune
+from rctorch.tuning import _workers, tune
 from rctorch.tuning._studies import open_storage
 from tests.tuning.bowl import ROWS, SPACE, Bowl, work
 
@@ -66,6 +67,7 @@ def test_a_study_resumes_with_every_finished_trial(ending, start_workers, tmp_pa
     after = finished(journal)
     assert after[: len(before)] == before
     assert len({repr(params) for _, params, _ in after}) == len(after) == len(before) + 4
+    assert not result.study_.get_trials(states=[TrialState.RUNNING])
     assert result.best_score_ == pytest.approx(max(value for *_, value in after))
 
 
@@ -109,6 +111,9 @@ def test_a_seeded_sampler_does_not_repeat_itself_on_resuming(tmp_path):
         ({"space": {"shift": [0.0, 1.0]}}, "other searched parameters"),
         ({"scoring": Bowl.score}, "other scoring"),
         ({"cv": 5}, "other folds"),
+        ({"groups": np.arange(30) % 5}, "other groups"),
+        ({"estimator": Bowl(cliff=np.array([9.0]))}, "other starting settings"),
+        ({"space": SPACE | {"shift": [0.0, 1.0]}}, "other choices for shift.*study_name"),
     ],
 )
 def test_a_study_of_another_task_is_refused(change, message, tmp_path):
@@ -116,6 +121,92 @@ def test_a_study_of_another_task_is_refused(change, message, tmp_path):
     tune(n_trials=2, **task)
     with pytest.raises(ValueError, match=message):
         tune(n_trials=4, **task | change)
+
+
+def test_one_more_choice_is_refused_and_leaves_no_trial_behind(tmp_path):
+    task = {"estimator": Bowl(), "X": ROWS, "storage": tmp_path / "study.log"}
+    tune(n_trials=2, space={"shift": [0.0, 1.0]}, **task)
+    with pytest.raises(ValueError, match="other choices for shift"):
+        tune(n_trials=4, space={"shift": [0.0, 1.0, 0.5]}, **task)
+    assert len(tune(n_trials=3, space={"shift": [0.0, 1.0]}, **task).study_.trials) == 3
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(_workers, "_SECONDS_TO_SIGN", 0)
+
+
+def test_a_journal_that_is_cut_anywhere_resumes(tmp_path, no_waiting):
+    work(journal := tmp_path / "study.log", "study", 2)
+    whole = journal.read_bytes()
+    for length in [3, *np.random.default_rng(0).integers(len(whole), size=14)]:
+        journal.write_bytes(whole[:length])
+        trials = work(journal, "study", 3).study_.trials
+        done = [trial for trial in trials if trial.state != TrialState.FAIL]
+        assert [trial.state for trial in done] == [TrialState.COMPLETE] * 3
+        assert done[0].params == {"leak_rate": 0.02, "shift": 0}
+
+
+def test_a_fragment_that_optuna_wrote_on_from_is_passed_over(tmp_path):
+    work(journal := tmp_path / "study.log", "study", 2)
+    before, lines = finished(journal), journal.read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join([*lines[:5], lines[5][:30], *lines[5:]]))
+    assert finished(journal) == before
+    journal.write_bytes(b"".join([*lines[:5], b"?\n", *lines[5:]]))
+    with pytest.raises(ValueError, match="Line 6 of the journal"):
+        finished(journal)
+
+
+def test_a_fragment_from_another_worker_does_not_stop_a_running_study(tmp_path):
+    def score_and_tear(model, X):
+        with (tmp_path / "study.log").open("ab") as file:
+            file.write(b'{"op_code":4,"wor')
+        return model.score(X)
+
+    tune(
+        Bowl(),
+        ROWS,
+        n_trials=2,
+        space=SPACE,
+        scoring=score_and_tear,
+        storage=tmp_path / "study.log",
+    )
+    assert len(finished(tmp_path / "study.log", "rctorch")) == 2
+
+
+@pytest.mark.parametrize(("silence", "state"), [(5, "RUNNING"), (500, "FAIL")])
+@pytest.mark.parametrize("storage", ["study.log", "sqlite:///study.db"])
+def test_a_trial_on_another_machine_fails_once_it_falls_silent(
+    storage, silence, state, tmp_path, monkeypatch, no_waiting
+):
+    monkeypatch.chdir(tmp_path)
+    study = optuna.create_study(storage=open_storage(storage), study_name="a", direction="maximize")
+    study.ask().set_user_attr("worker", {"machine": "other", "seen": time.time() - silence})
+    first, second = work(storage, "a", 1).study_.trials
+    assert first.state.name == state
+    assert (second.params == {"leak_rate": 0.02, "shift": 0}) == (state == "FAIL")
+
+
+def test_a_long_trial_keeps_giving_signs_of_life(monkeypatch):
+    monkeypatch.setattr(_workers, "_BEAT_SECONDS", 0.01)
+    trial = (study := optuna.create_study()).ask()
+    with _workers.signed(trial):
+        first, deadline = study.trials[0].user_attrs["worker"]["seen"], time.monotonic() + 30
+        while study.trials[0].user_attrs["worker"]["seen"] == first:
+            assert time.monotonic() < deadline
+        _workers.fail_abandoned_trials(study)
+    assert study.trials[0].state == TrialState.RUNNING
+
+
+def test_a_worker_that_was_taken_for_dead_goes_on(tmp_path):
+    def give_up_on_the_first_trial(model, X):
+        study = optuna.load_study(study_name="rctorch", storage=open_storage(tmp_path / "log"))
+        study.tell(0, state=TrialState.FAIL, skip_if_finished=True)
+        return model.score(X)
+
+    options = {"scoring": give_up_on_the_first_trial, "storage": tmp_path / "log"}
+    trials = tune(Bowl(), ROWS, n_trials=2, space=SPACE, **options).study_.trials
+    assert [trial.state.name for trial in trials] == ["FAIL", "COMPLETE", "COMPLETE"]
 
 
 def test_a_file_that_is_no_journal_is_left_alone(tmp_path):

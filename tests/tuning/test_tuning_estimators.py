@@ -108,6 +108,22 @@ def test_a_transformer_is_tuned_with_or_without_labels(estimator, y):
     assert 0.8 < result.best_score_ <= 1
 
 
+class OnCard(torch.Tensor):
+    """Like a CUDA tensor, it refuses NumPy until it has been moved."""
+
+    def __array__(self, *_, **__):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+
+def test_tensors_on_a_card_can_be_scored(device):
+    X, y = (torch.tensor(values, device=device).as_subclass(OnCard) for values in (POINTS, LABELS))
+    model = TrajectoryClassifier(n_units=8, max_epochs=5, learning_rate=0.03, device=device)
+    assert tune(model, X, y, n_trials=1, timeout=1e-9).best_score_ > 0.9
+
+
 def test_labels_without_meaning_score_at_chance():
     labels = np.random.default_rng(0).permutation(LABELS)
     assert tune(TEPCTransformer(), POINTS, labels, n_trials=1).best_score_ < 0.5
