@@ -13,7 +13,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rctorch._backend import to_host
 from rctorch._checks import check_choice, check_device, check_number
-from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings, read_distances
+from rctorch.embedding import (
+    PRESETS,
+    ChaoticEmbedding,
+    Settings,
+    read_distances,
+    state_from_format_1,
+)
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
@@ -90,7 +96,7 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     Attributes
     ----------
     embedding_ : rctorch.embedding.ChaoticEmbedding
-        Its ``settings`` have "auto" filled in.
+        The fitted module. Its ``settings`` have "auto" filled in.
 
     Examples
     --------
@@ -264,6 +270,11 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         restore_input(self, state)
         self.embedding_ = ChaoticEmbedding.from_state(state["embedding"], self.device)
+
+    @classmethod
+    def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
+        if version == 1 and state is not None:
+            state["embedding"] = state_from_format_1(state["embedding"])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "embedding_")

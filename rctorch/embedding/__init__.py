@@ -8,13 +8,7 @@ from rctorch.embedding._filtrations import (
     normalize_rows,
     radius_filtration,
 )
-from rctorch.embedding._kernels import (
-    biweight_kernel,
-    cutoff_kernel,
-    exponential_kernel,
-    power_kernel,
-    shifted_exponential_kernel,
-)
+from rctorch.embedding._migration import state_from_format_1
 from rctorch.embedding._model import ChaoticEmbedding
 from rctorch.embedding._scores import rs_scores
 from rctorch.embedding._search import distance_blocks, nearest_neighbors, pairs_within
@@ -22,6 +16,13 @@ from rctorch.embedding._settings import PRESETS, Settings
 from rctorch.embedding._signals import log_spectra
 from rctorch.embedding._starts import perturbative_trajectories
 from rctorch.embedding._statistics import trajectory_statistics
+from rctorch.embedding._weights import (
+    biweight_kernel,
+    cutoff_kernel,
+    exponential_kernel,
+    power_kernel,
+    shifted_exponential_kernel,
+)
 
 __all__ = [
     "PRESETS",
@@ -44,5 +45,6 @@ __all__ = [
     "read_distances",
     "rs_scores",
     "shifted_exponential_kernel",
+    "state_from_format_1",
     "trajectory_statistics",
 ]

@@ -21,13 +21,12 @@ class NeighborIndex:
 
     def fit(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Index the ``points``, and return their own neighbours as ``nearest_neighbors`` does."""
-        self.points = points
-        return self._rank(points, self.transformer.fit_transform(points.numpy(force=True)))
+        return self._rank(points, points, self.transformer.fit_transform(points.numpy(force=True)))
 
-    def nearest(self, queries: Tensor) -> tuple[Tensor, Tensor]:
-        return self._rank(queries, self.transformer.transform(queries.numpy(force=True)))
+    def nearest(self, queries: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        return self._rank(queries, points, self.transformer.transform(queries.numpy(force=True)))
 
-    def _rank(self, queries: Tensor, graph: Any) -> tuple[Tensor, Tensor]:
+    def _rank(self, queries: Tensor, points: Tensor, graph: Any) -> tuple[Tensor, Tensor]:
         graph = graph.tocsr()
         counts = np.diff(graph.indptr)
         if not self.k <= counts.min() == counts.max():
@@ -38,7 +37,5 @@ class NeighborIndex:
             )
         indices = graph.indices.reshape(len(counts), -1)
         candidates = torch.tensor(indices, dtype=torch.int64, device=queries.device)
-        blocks = zip(queries.split(2048), candidates.split(2048), strict=True)
-        found = [rank_candidates(block, self.points, chosen) for block, chosen in blocks]
-        distances, nearest = map(torch.cat, zip(*found, strict=True))
+        distances, nearest = rank_candidates(queries, points, candidates)
         return distances[:, : self.k].contiguous(), nearest[:, : self.k].contiguous()

@@ -1,7 +1,7 @@
 """One scale of the embedding: the training network's states, and how other rows respond."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,13 +15,7 @@ from rctorch.oscillators import Graph, OscillatorNetwork, get_oscillator
 # Edges x replicas x substeps, over all scales. One core does about 1e9 of them a second.
 _MOST_WORK = {"cpu": 3e12, "cuda": 1e14}
 
-
-class Level(NamedTuple):
-    """``states`` is ``(n_steps + 1, n_training_rows, n_replicas, n_variables)``."""
-
-    states: Tensor
-    largest_degree: float
-    substeps: int | str
+Level = tuple[float, int | str]  # the largest degree at one scale, and the substeps taken there
 
 
 def couplings(settings: Settings, graph: Graph) -> Graph:
@@ -58,25 +52,31 @@ def check_work(settings: Settings, networks: Sequence[OscillatorNetwork]) -> Non
 
 def integrate_level(
     settings: Settings, network: OscillatorNetwork, start: Tensor, progress: Callable[[int], Any]
-) -> Level:
-    """Run the training network, and keep its states."""
+) -> Tensor:
+    """The training network's states, ``(n_steps + 1, rows, replicas, variables)``."""
     if settings.start == "perturbative":
-        states = perturbative_trajectories(network, settings.n_steps, progress)[:, :, None]
-    else:
-        states = network(start, settings.n_steps).transpose(1, 2)
-        progress(network.n_nodes)
-    largest_degree = float(network.graph.row_sums().max())
-    return Level(states.contiguous(), largest_degree, network.substeps_taken or "auto")
+        return perturbative_trajectories(network, settings.n_steps, progress)[:, :, None]
+    states = network(start, settings.n_steps).transpose(1, 2)
+    progress(network.n_nodes)
+    return states
 
 
-def respond(settings: Settings, level: Level, graph: Graph, start: Tensor) -> Tensor:
+def describe_level(network: OscillatorNetwork) -> Level:
+    """What ``respond`` needs to know of a training network that has run."""
+    return float(network.graph.row_sums().max()), network.substeps_taken or "auto"
+
+
+def respond(
+    settings: Settings, level: Level, states: Tensor, graph: Graph, start: Tensor
+) -> Tensor:
     """The first variable of rows that the training network drives, ``(time, rows, replicas)``.
 
     The substeps are the training network's, so that no row's result depends on another's. They
     are stable up to twice its largest degree, to which a row's weights are therefore held.
     """
-    if not settings.normalize or level.largest_degree < 0.5:
+    largest_degree, substeps = level
+    if not settings.normalize or largest_degree < 0.5:
         degrees = graph.row_sums().clamp(min=1e-30)
-        graph = graph.scale_rows((2 * level.largest_degree / degrees).clamp(max=1))
-    network = settings.network(graph, level.substeps)
-    return network(start, settings.n_steps, level.states.transpose(1, 2))[..., 0].transpose(1, 2)
+        graph = graph.scale_rows((2 * largest_degree / degrees).clamp(max=1))
+    network = settings.network(graph, substeps)
+    return network(start, settings.n_steps, states.transpose(1, 2))[..., 0].transpose(1, 2)

@@ -1,5 +1,6 @@
 """Families of graphs, one per scale, from the distances between pairs of points."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rctorch._checks import check_number
-from rctorch.embedding._kernels import biweight_kernel, presence, shifted_exponential_kernel
+from rctorch.embedding._weights import biweight_kernel, presence, shifted_exponential_kernel
 from rctorch.oscillators import Graph, as_graph
 
 # weigh(distances, reach): the weights of pairs that lie within reach
@@ -16,7 +17,7 @@ Weigh = Callable[[Tensor, Any], Tensor]
 
 # A neighbour nearer than this share of the local scale begins to count as a copy.
 COPY_RANGE = 0.05
-_TINY = 1e-300
+_TINY, _ONE = 1e-300, 2.0**40
 
 
 def neighbor_filtration(
@@ -52,7 +53,8 @@ def rank_distances(distances: Tensor, ranks: Sequence[int]) -> tuple[Tensor, Ten
     """
     local_scale = distances[:, distances.shape[1] // 2, None]
     present = presence(distances, (COPY_RANGE * local_scale).clamp(min=_TINY))
-    counted = present.cumsum(1)
+    # Summed as whole numbers, which a card adds in the same way on every run.
+    counted = (present * _ONE).long().cumsum(1).to(present.dtype) / _ONE
     wanted = distances.new_tensor(ranks).minimum(counted[:, -1:])
     outer = torch.searchsorted(counted, wanted)
     excess = (counted.gather(1, outer) - wanted) / present.gather(1, outer).clamp(min=_TINY)
@@ -104,16 +106,17 @@ def equal_width_filtration(weights: Any, n_levels: int, binary: bool = True) -> 
     keeps the pairs above the k-th cut. So the graphs shrink, and the last one is empty.
     """
     check_number("n_levels", n_levels, 1, integer=True)
-    weights = torch.as_tensor(weights)
+    weights = torch.as_tensor(weights) * 1.0
     if weights.ndim != 2 or not 2 <= len(weights) == weights.shape[1]:
         raise ValueError(f"weights must be square, 2 x 2 or more; got {tuple(weights.shape)}.")
     apart = ~torch.eye(len(weights), dtype=torch.bool, device=weights.device)
-    lowest, highest = map(float, weights[apart].aminmax())
-    values = torch.ones_like(weights) if binary else weights
-    return [
-        as_graph(values.where(apart & (weights > threshold), 0))
-        for threshold in equal_width_thresholds(lowest, highest, n_levels)
-    ]
+    pairs = as_graph(apart)._replace(values=-weights[apart].double())  # the heavier, the nearer
+    cuts = equal_width_thresholds(-float(pairs.values.max()), -float(pairs.values.min()), n_levels)
+    return radius_filtration(
+        pairs,
+        [math.nextafter(-cut, -math.inf) for cut in cuts],
+        lambda negated, _: (torch.ones_like(negated) if binary else -negated).to(weights.dtype),
+    )
 
 
 def normalize_rows(graph: Graph) -> Graph:

@@ -1,7 +1,7 @@
 """Topology-enabled predictions from chaos, from rows to features."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from rctorch._backend import Stateful, to_host
 from rctorch._checks import check_memory
 from rctorch.embedding import _dynamics, _starts
 from rctorch.embedding._dynamics import Level
-from rctorch.embedding._rows import distinct_rows, row_keys, uniform_draws
+from rctorch.embedding._rows import canonical, distinct_rows, row_keys, uniform_draws
+from rctorch.embedding._search import block_entries
 from rctorch.embedding._settings import Settings
 from rctorch.embedding._space import Space
 from rctorch.embedding._statistics import trajectory_statistics
@@ -25,25 +27,57 @@ _SAMPLE_OFFSET = 0.5
 _STRUCTURE_OFFSET = 0.3
 
 
-class ChaoticEmbedding:
-    """The method behind ``TEPCTransformer``, which validates for it and describes it.
+class ChaoticEmbedding(Stateful):
+    """The module behind ``TEPCTransformer``, which validates for it and describes the method.
 
-    Rows are a finite 2-D NumPy array or a SciPy CSR array. Results are float64 tensors on
-    ``device`` (float32 for trajectories).
+    Rows are a finite 2-D NumPy array or a SciPy CSR array. Results are float64 tensors on the
+    module's device (float32 for trajectories). Calling the module is ``transform``. All that
+    ``fit`` learns is in its ``state_dict``, which loads into any other ``ChaoticEmbedding``.
+
+    Parameters
+    ----------
+    settings : Settings
+    seed : int
+        Chooses the directions of spare starts, and random starts.
+    device : str or torch.device
+
+    Examples
+    --------
+    >>> rows = np.random.default_rng(0).normal(size=(50, 4))
+    >>> fitted, other = ChaoticEmbedding(Settings()), ChaoticEmbedding(Settings())
+    >>> features = fitted.fit(rows)()
+    >>> _ = other.load_state_dict(fitted.state_dict())
+    >>> torch.allclose(other(rows), features)
+    True
     """
 
-    wiring: Wiring
-    levels: list[Level]
-    n_training_rows: int
-    kept_rows: np.ndarray  # the training rows that stand for their duplicates, in network order
+    plain = ("seed", "n_training_rows", "levels")
+    resizable = ("kept_rows", "states", "start_map", "feature_means")
+    kept_rows: Tensor  # the training rows that stand for their duplicates, in network order
+    states: Tensor  # (scales, n_steps + 1, kept rows, replicas, variables)
     # From coordinates to offsets, (scales, coordinates, replicas); or, for a structure, the mean
     # and deviation of the looseness, (2, scales).
     start_map: Tensor
     feature_means: Tensor
 
     def __init__(self, settings: Settings, seed: int = 0, device: Any = "cpu") -> None:
-        self.settings, self.seed, self.device = settings.resolve(), seed, torch.device(device)
-        self.oscillator = get_oscillator(settings.oscillator, settings.constants)
+        super().__init__()
+        self.seed, self.n_training_rows = seed, 0
+        self.levels: Sequence[Level] = ()
+        self.wiring = Wiring(settings.resolve(), Space(device))
+        dtypes = torch.int64, torch.float32, torch.float64, torch.float64
+        for name, dtype in zip(self.resizable, dtypes, strict=True):
+            self.register_buffer(name, torch.zeros(0, dtype=dtype, device=device))
+
+    @property
+    def settings(self) -> Settings:
+        """The settings, with "auto" filled in."""
+        return self.wiring.settings
+
+    @property
+    def device(self) -> torch.device:
+        """Where the module computes."""
+        return self.states.device
 
     @torch.no_grad()
     def fit(self, rows: Any, neighbors: Any = None, verbose: bool = False) -> Callable[[], Tensor]:
@@ -52,21 +86,23 @@ class ChaoticEmbedding:
         Returns a function that gives ``transform(rows)`` with no second neighbour search.
         """
         settings, precomputed = self.settings, self.settings.metric == "precomputed"
-        rows = _canonical(rows)
-        self.kept_rows, places = distinct_rows(rows, precomputed)
-        self.n_training_rows, n_rows = len(places), len(self.kept_rows)
+        rows = canonical(rows)
+        kept, places = distinct_rows(rows, precomputed)
+        self.n_training_rows, n_rows = len(places), len(kept)
         if n_rows < 2:
             raise ValueError(
                 "At least 2 different rows are needed to build a graph, but there is only "
                 "1 sample, or all rows are the same."
             )
         _dynamics.check_states_fit(settings, n_rows, self.device)
-        rows = self._columns(rows[self.kept_rows])
+        self.kept_rows = torch.from_numpy(kept).to(self.device)
+        rows = self._columns(rows[kept])
         with _bar("Fitting", n_rows * (1 + settings.n_scales), verbose) as bar:
-            space, placed = Space.fit(rows, settings, self.device)
+            space = Space(self.device)
+            placed = space.fit(rows, settings)
             if space.has_dense_points and n_rows > _FITS_THE_CACHE:
                 placed, order = space.group_neighbors(placed)
-                rows, self.kept_rows = rows[order], self.kept_rows[order]
+                rows, self.kept_rows = rows[order], torch.from_numpy(kept[order]).to(self.device)
                 places = np.argsort(order)[places]
             self.wiring = Wiring(settings, space)
             graphs = self.wiring.fit(placed.points, neighbors, bar.update)
@@ -75,10 +111,12 @@ class ChaoticEmbedding:
             graphs = [_dynamics.couplings(settings, graph) for graph in graphs]
             networks = [settings.network(graph) for graph in graphs]
             _dynamics.check_work(settings, networks)
-            self.levels = [
-                _dynamics.integrate_level(settings, network, start, bar.update)
-                for network, start in zip(networks, starts, strict=True)
-            ]
+            n_replicas, _, n_variables = starts[0].shape
+            shape = (len(networks), settings.n_steps + 1, n_rows, n_replicas, n_variables)
+            self.states = starts[0].new_empty(shape)
+            for states, network, start in zip(self.states, networks, starts, strict=True):
+                states.copy_(_dynamics.integrate_level(settings, network, start, bar.update))
+            self.levels = [_dynamics.describe_level(network) for network in networks]
         self.feature_means = self._fit_means()
 
         def transform_training_rows() -> Tensor:
@@ -98,7 +136,7 @@ class ChaoticEmbedding:
     @torch.no_grad()
     def transform(self, rows: Any, verbose: bool = False) -> Tensor:
         """Each row's response to the training network, which no other row of ``rows`` affects."""
-        rows = _canonical(rows)
+        rows = canonical(rows)
 
         def blocks() -> Iterator[Tensor]:
             for first, last in self._spans(rows.shape[0]):
@@ -111,13 +149,17 @@ class ChaoticEmbedding:
 
         return self._collect(blocks(), rows.shape[0], verbose)
 
+    def forward(self, rows: Any) -> Tensor:
+        """``transform``, for an array or a tensor of rows."""
+        return self.transform(to_host(rows))
+
     def graphs(self, rows: Any) -> list[scipy.sparse.csr_array]:
         """The weights from ``rows`` to the training rows at each scale, before normalisation.
 
         Column j is training row j. Of duplicate training rows only the first has edges.
         """
-        placed = self.wiring.space.place(self._columns(_canonical(rows)))
-        kept = torch.from_numpy(self.kept_rows).to(self.device)
+        placed = self.wiring.space.place(self._columns(canonical(rows)))
+        kept = self.kept_rows
         graphs = [graph.select(graph.values > 0) for graph in self.wiring.graphs(placed.points)]
         return [
             Graph(g.row_starts, kept[g.columns], g.values, self.n_training_rows).to_scipy()
@@ -137,12 +179,13 @@ class ChaoticEmbedding:
         return [f"{channel}_{name}" for channel in channels for name in settings.statistics]
 
     def _columns(self, rows: Any) -> Any:
-        return rows.take(self.kept_rows, 1) if self.settings.metric == "precomputed" else rows
+        precomputed = self.settings.metric == "precomputed"
+        return rows.take(to_host(self.kept_rows), 1) if precomputed else rows
 
     def _spans(self, n_rows: int) -> list[tuple[int, int]]:
         """Blocks of rows that take well under a second, and little memory."""
-        budget = 2**21 * (32 if self.device.type == "cuda" else 1)
-        per_row = self.levels[0].states[:, 0].numel()
+        budget = block_entries(self.device)
+        per_row = self.states[0, :, 0].numel()
         if self.settings.filtration != "neighbors":
             per_row = max(per_row, min(len(self.kept_rows), 2**14) // 2)
         size = max(1, budget // per_row)
@@ -170,13 +213,14 @@ class ChaoticEmbedding:
         if self.settings.starts_from_degrees:
             return _mean_and_deviation(self._looseness(graphs))
         n_channels = self.settings.n_replicas * len(graphs)
-        principal = self.wiring.space.projection.reduced
+        principal = self.wiring.space.on_sphere
         mixing = _starts.channel_mixing(coordinates, principal, n_channels, self.seed)
         return mixing.unflatten(1, (-1, len(graphs))).permute(2, 0, 1).contiguous()
 
     def _starts(self, rows: Any, coordinates: Tensor, graphs: list[Graph]) -> list[Tensor]:
         """The start at each scale, ``(replicas, rows, variables)``."""
-        n_variables = len(self.oscillator.start)
+        oscillator = get_oscillator(self.settings.oscillator)
+        n_variables = len(oscillator.start)
         shape = (len(coordinates), len(graphs), self.settings.n_replicas, n_variables)
         if self.settings.start == "perturbative":
             starts = coordinates.new_ones(shape)
@@ -187,22 +231,22 @@ class ChaoticEmbedding:
         elif self.settings.starts_from_degrees:
             scores = (self._looseness(graphs) - self.start_map[0]) / self.start_map[1]
             offsets = _STRUCTURE_OFFSET * scores[:, None, :, None]
-            starts = _starts.offset_start(self.oscillator, offsets).expand(shape)
+            starts = _starts.offset_start(oscillator, offsets).expand(shape)
         else:  # only the first variable is moved
             offsets = (_SAMPLE_OFFSET * coordinates @ self.start_map).transpose(0, 1)
             offsets = torch.nn.functional.pad(offsets[..., None], (0, n_variables - 1))
-            starts = _starts.offset_start(self.oscillator, offsets)
+            starts = _starts.offset_start(oscillator, offsets)
         return list(starts.float().permute(1, 2, 0, 3))
 
     def _embed(self, points: Tensor, graphs: list[Graph], starts: list[Tensor]) -> Tensor:
         paths = [
             _dynamics.respond(self.settings, *parts)
-            for parts in zip(self.levels, graphs, starts, strict=True)
+            for parts in zip(self.levels, self.states, graphs, starts, strict=True)
         ]
         if (self.settings.geometry, self.settings.start) == ("spatial", "perturbative"):
             # A point of the structure itself has had its own experiment.
             nearest, share = self.wiring.own_copies(points)
-            own = [level.states[:, nearest, :, 0] for level in self.levels]
+            own = [states[:, nearest, :, 0] for states in self.states]
             paths = [a.lerp(b, share.float()[:, None]) for a, b in zip(paths, own, strict=True)]
         if self.settings.output == "trajectories":
             return torch.cat(paths, dim=2).transpose(0, 1)
@@ -218,45 +262,24 @@ class ChaoticEmbedding:
         if not self.settings.center or self.settings.output == "trajectories":
             return self.start_map.new_zeros(1)
         blocks = [
-            self._features([level.states[:, first:last, :, 0] for level in self.levels])
+            self._features(list(self.states[:, :, first:last, :, 0]))
             for first, last in self._spans(len(self.kept_rows))
         ]
         return torch.cat(blocks).mean(0)
 
-    def state(self) -> dict[str, Any]:
-        """All that ``fit`` learned, as plain values, arrays and dense tensors."""
-        return {
-            "settings": vars(self.settings),
-            "seed": self.seed,
-            "space": self.wiring.space.state(),
-            "wiring": self.wiring.state(),
-            "levels": [level._asdict() for level in self.levels],
-            "kept_rows": self.kept_rows,
-            "n_training_rows": self.n_training_rows,
-            "start_map": self.start_map,
-            "feature_means": self.feature_means,
-        }
+    def _check_state(self) -> None:
+        rows = {len(self.kept_rows), self.wiring.space.n_rows, *self.states.shape[2:3]}
+        if len(rows) > 1 or len(self.levels) != len(self.states):
+            raise ValueError("its parts belong to different fits.")
+
+    def state(self) -> dict[str, Tensor]:
+        """All that ``fit`` learned: the ``state_dict``, as a plain dict."""
+        return dict(self.state_dict())
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], device: Any = "cpu") -> "ChaoticEmbedding":
+    def from_state(cls, state: dict[str, Tensor], device: Any = "cpu") -> "ChaoticEmbedding":
         """Undo ``state``, onto ``device``."""
-        state = _moved(state, device)
-        model = cls(Settings(**state["settings"]), state["seed"], device)
-        model.wiring = Wiring(model.settings, Space.from_state(state["space"]), **state["wiring"])
-        model.levels = [Level(**level) for level in state["levels"]]
-        model.kept_rows, model.n_training_rows = state["kept_rows"], state["n_training_rows"]
-        model.start_map, model.feature_means = state["start_map"], state["feature_means"]
-        return model
-
-
-def _canonical(rows: Any) -> Any:
-    if not scipy.sparse.issparse(rows):
-        return rows
-    rows = scipy.sparse.csr_array(rows)
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    return rows
+        return cls.from_state_dict(state).to(device)
 
 
 def _mean_and_deviation(columns: Tensor) -> Tensor:
@@ -268,11 +291,3 @@ def _mean_and_deviation(columns: Tensor) -> Tensor:
 
 def _bar(task: str, total: int, verbose: bool) -> tqdm:
     return tqdm(desc=task, total=total, unit="row", disable=not verbose)
-
-
-def _moved(value: Any, device: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _moved(item, device) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_moved(item, device) for item in value)
-    return value.to(device) if isinstance(value, Tensor) else value

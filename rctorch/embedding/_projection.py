@@ -1,7 +1,5 @@
 """The coordinates of samples: centred, and reduced to principal components if there are many."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,29 +10,14 @@ _EXACT_UP_TO = 128  # columns; beyond, subspace iteration
 _ITERATIONS = 5
 
 
-class Projection(NamedTuple):
-    """x -> (x - center) @ axes, and then to unit length if the rows were ``reduced``."""
-
-    center: Tensor
-    axes: Tensor
-    reduced: bool
-
-    def __call__(self, block: Tensor) -> Tensor:
-        coordinates = _centered_product(block, self.center, self.axes)
-        if not self.reduced:
-            return coordinates
-        # Typical rows have length 1 already. The floor keeps one at the very centre from jumping.
-        return coordinates / (coordinates.square().sum(1, keepdim=True) + 1e-4).sqrt()
-
-
 def fit_projection(
     blocks: list[Tensor],
     center: Tensor,
     weights: list[Tensor],
     n_components: int,
     center_rows: bool,
-) -> Projection:
-    """Fit coordinates whose rows have a length of about 1.
+) -> tuple[Tensor, bool]:
+    """The axes of coordinates whose rows have a length of about 1, and whether they are reduced.
 
     With more columns than ``n_components``, these are the principal components, each divided by
     the root of its deviation: halfway to whitening. Constant columns have no say, and rows have
@@ -57,16 +40,16 @@ def fit_projection(
         axes = _times_covariance(blocks, center, weights, axes)
         axes = torch.linalg.qr(axes - axes.mean(0) if center_rows else axes).Q
         axes = axes - axes.mean(0) if center_rows else axes
-    scores = torch.cat([_centered_product(block, center, axes) for block in blocks])
+    scores = torch.cat([centered_product(block, center, axes) for block in blocks])
     scores *= torch.cat(weights).sqrt()[:, None]
     if reduced:
         rotation = _principal_axes(scores, axes, n_components)
         axes, scores = axes @ rotation, scores @ rotation
     length = scores.norm() / torch.cat(weights).sum().sqrt()
-    return Projection(center, axes / length.clamp(min=1e-300), reduced)
+    return axes / length.clamp(min=1e-300), reduced
 
 
-def _centered_product(block: Tensor, center: Tensor, matrix: Tensor) -> Tensor:
+def centered_product(block: Tensor, center: Tensor, matrix: Tensor) -> Tensor:
     if block.is_sparse:  # its product runs along the matrix's rows
         return block @ matrix.contiguous() - center @ matrix
     return (block - center) @ matrix
@@ -77,7 +60,7 @@ def _times_covariance(
 ) -> Tensor:
     total = torch.zeros_like(axes)
     for block, weight in zip(blocks, weights, strict=True):
-        scores = _centered_product(block, center, axes) * weight[:, None]
+        scores = centered_product(block, center, axes) * weight[:, None]
         if block.is_sparse:
             total += block.t() @ scores - center.outer(scores.sum(0))
         else:

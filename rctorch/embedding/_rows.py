@@ -8,15 +8,39 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from rctorch._backend import Stateful, scramble
+
 _BLOCK_ENTRIES = 2**21
 ANGULAR_METRICS = ("cosine", "correlation")
 
 
+class HeldRows(Stateful):
+    """Dense or sparse rows as the dense buffers of a module."""
+
+    plain = ("shape",)
+    resizable = ("values", "indices")
+    values: Tensor
+    indices: Tensor
+
+    def __init__(self, rows: Tensor) -> None:
+        super().__init__()
+        self.shape, none = tuple(rows.shape), torch.zeros(0, dtype=torch.int64, device=rows.device)
+        self.register_buffer("values", rows.values() if rows.is_sparse else rows)
+        self.register_buffer("indices", rows.indices() if rows.is_sparse else none)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.values.ndim == 1
+
+    def forward(self) -> Tensor:
+        """The rows. Sparse ones come on the host, as from ``row_blocks``."""
+        if not self.is_sparse:
+            return self.values
+        return sparse_tensor(self.indices.cpu(), self.values.cpu(), self.shape)
+
+
 def _scramble(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser, which maps 0 to 0."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    return scramble(bits.view(np.int64)).view(np.uint64)
 
 
 def row_keys(rows: Any, ordered_columns: bool = True, precision: Any = np.float64) -> np.ndarray:
@@ -30,7 +54,7 @@ def row_keys(rows: Any, ordered_columns: bool = True, precision: Any = np.float6
         return _scramble((bits ^ (bits >> np.uint64(32))) * (salts | np.uint64(1)))
 
     keys = []
-    for block in _split(rows, 2**15):
+    for block in split_rows(rows, 2**15):
         if scipy.sparse.issparse(block):
             running = np.cumsum(np.append(np.uint64(0), terms(block.data, salts[block.indices])))
             keys.append(np.diff(running[block.indptr]))
@@ -53,13 +77,24 @@ def distinct_rows(rows: Any, precomputed: bool) -> tuple[np.ndarray, np.ndarray]
     return distinct[order], np.argsort(order)[places]
 
 
+def canonical(rows: Any) -> Any:
+    """Dense rows as they are, and sparse ones as a CSR array with one sorted entry per place."""
+    if not scipy.sparse.issparse(rows):
+        return rows
+    rows = scipy.sparse.csr_array(rows)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
 def uniform_draws(keys: np.ndarray, seed: int, count: int) -> np.ndarray:
     """``count`` numbers in [0, 1) per key, which depend on the key and the seed alone."""
     streams = np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64)
     return (_scramble(keys[:, None] + streams) >> np.uint64(11)) / 2.0**53
 
 
-def _split(rows: Any, n_entries: int) -> Iterator[Any]:
+def split_rows(rows: Any, n_entries: int) -> Iterator[Any]:
     width = rows.nnz / rows.shape[0] if scipy.sparse.issparse(rows) else rows.shape[1]
     size = max(1, int(n_entries / max(width, 1)))
     for first in range(0, rows.shape[0], size):
@@ -69,12 +104,13 @@ def _split(rows: Any, n_entries: int) -> Iterator[Any]:
 def row_blocks(rows: Any, metric: str, device: torch.device) -> Iterator[Tensor]:
     """Blocks of float64 rows on ``device``, scaled to unit length for the angular metrics.
 
+    Sparse rows stay on the host, because a card's sparse products differ from run to run.
     For correlation, dense rows are centred. Sparse ones are scaled as if they were, and whoever
     uses them must multiply only by vectors that sum to zero.
     """
-    for block in _split(rows, _BLOCK_ENTRIES):
+    for block in split_rows(rows, _BLOCK_ENTRIES):
         if scipy.sparse.issparse(block):
-            yield _sparse_block(block.astype(np.float64), metric).to(device)
+            yield _sparse_block(block.astype(np.float64), metric)
             continue
         dense = torch.from_numpy(np.array(block, dtype=np.float64, order="C")).to(device)
         if metric in ANGULAR_METRICS:
@@ -98,6 +134,11 @@ def _sparse_block(block: Any, metric: str) -> Tensor:
 def sparse_tensor(indices: Tensor, values: Tensor, shape: Any) -> Tensor:
     """A COO tensor from entries in row-major order."""
     return torch.sparse_coo_tensor(indices, values, shape, is_coalesced=True, check_invariants=True)
+
+
+def dense_rows(block: Tensor, center_rows: bool) -> Tensor:
+    block = block.to_dense()
+    return block - block.mean(1, keepdim=True) if center_rows else block
 
 
 def squared_norms(block: Tensor) -> Tensor:

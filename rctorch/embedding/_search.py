@@ -9,15 +9,20 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from rctorch._checks import check_number
+from rctorch.embedding._rows import dense_rows, squared_norms
 from rctorch.oscillators import Graph
 
 _FEW_COLUMNS = 8  # up to here a k-d tree beats a matrix product
 _GROUP = 16
 
 
+def block_entries(device: torch.device) -> int:
+    """Numbers in a block of work: it stays in the cache on a CPU, and fills a card."""
+    return 2**26 if device.type == "cuda" else 2**21
+
+
 def block_rows(n_columns: int, device: torch.device) -> int:
-    """Rows in a block: it stays in the cache on a CPU, and fills a card."""
-    return max(16, (2**26 if device.type == "cuda" else 2**21) // n_columns)
+    return max(16, block_entries(device) // n_columns)
 
 
 def nearest_neighbors(
@@ -50,8 +55,14 @@ def _search_rows(points: Tensor) -> int:
 
 def rank_candidates(queries: Tensor, points: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
     """Sort candidates by their distance, taken by subtraction so that it is exact near zero."""
-    gaps = points.index_select(0, indices.flatten()).unflatten(0, indices.shape)
-    distances, order = gaps.sub_(queries[:, None]).norm(dim=2).sort(dim=1)
+    size = max(1, block_entries(points.device) // (indices.shape[1] * points.shape[1]))
+    distances = points.new_empty(indices.shape)
+    for block, chosen, out in zip(
+        *(t.split(size) for t in (queries, indices, distances)), strict=True
+    ):
+        gaps = points.index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
+        out.copy_(gaps.sub_(block[:, None]).norm(dim=2))
+    distances, order = distances.sort(dim=1)
     return distances, indices.gather(1, order)
 
 
@@ -70,22 +81,22 @@ def _tree_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
 def _product_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
     """Rank by |p|² - 2 q·p in float32, and again in float64 where that cannot tell them apart."""
     sample = points[:: len(points) // 64 + 1]
-    center = sample.median(0).values
+    center = sample.sort(dim=0).values[len(sample) // 2]
     unit = (sample - center).norm(dim=1).median().clamp(min=1e-12 * sample.abs().max() + 1e-300)
     points = (points - center) / unit
     precise = torch.cat([points, points.square().sum(1, keepdim=True)], dim=1)
     # Rows that no query can choose fill up the last group.
     filler = precise.new_zeros((-len(points) % _GROUP, precise.shape[1]))
     filler[:, -1] = 1e38
-    rough = torch.cat([precise.clamp(-1e30, 1e30), filler]).float()
+    rough = torch.cat([precise.clamp(-1e30, 1e30), filler]).to(_rough_dtype(points.device))
     scratch = rough.new_empty((_search_rows(points), len(rough)))
 
     def search(block: Tensor) -> Tensor:
         block = (block - center) / unit
         extended = torch.nn.functional.pad(-2 * block, (0, 1), value=1)
-        scores, indices = _smallest(
-            torch.mm(extended.float(), rough.T, out=scratch[: len(block)]), k
-        )
+        # With out=, autocast leaves a product alone.
+        product = torch.mm(extended.to(rough.dtype), rough.T, out=scratch[: len(block)])
+        scores, indices = _smallest(product, k)
         squared_norms = block.square().sum(1)
         clear = scores.amax(1) + squared_norms > 1e-3 * squared_norms
         blurred = (~(clear & (squared_norms < 1e4) & (scores.amax(1) < 1e8))).nonzero()[:, 0]
@@ -94,6 +105,12 @@ def _product_search(points: Tensor, k: int) -> Callable[[Tensor], Tensor]:
         return indices
 
     return search
+
+
+def _rough_dtype(device: torch.device) -> torch.dtype:
+    """float32, unless torch has been told to cut its products to TF32 or bfloat16."""
+    backend: Any = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
+    return torch.float32 if backend.matmul.fp32_precision in ("none", "ieee") else torch.float64
 
 
 def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -114,12 +131,38 @@ def _topk(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return scores.topk(k, largest=False, sorted=False)
 
 
-def distance_blocks(queries: Tensor, points: Tensor) -> Iterator[Tensor]:
-    """The distances from successive blocks of ``queries`` to all ``points``."""
-    by_product = points.shape[1] > _FEW_COLUMNS
-    mode = "use_mm_for_euclid_dist" if by_product else "donot_use_mm_for_euclid_dist"
-    for block in queries.split(block_rows(len(points), points.device)):
-        yield torch.cdist(block, points, compute_mode=mode)
+def distance_blocks(queries: Tensor, points: Tensor, center_rows: bool = False) -> Iterator[Tensor]:
+    """The Euclidean distances from successive blocks of ``queries`` to all ``points``.
+
+    Parameters
+    ----------
+    queries, points : tensors of shape (m, d) and (n, d)
+        Both dense, or both sparse.
+    center_rows : bool
+        For sparse rows scaled for correlation, which cannot hold their own centring.
+
+    Returns
+    -------
+    iterator of tensors of shape (rows in a block, n)
+
+    Examples
+    --------
+    >>> next(distance_blocks(torch.zeros(1, 2), torch.tensor([[3.0, 4.0]])))
+    tensor([[5.]])
+    """
+    if not points.is_sparse:
+        by_product = points.shape[1] > _FEW_COLUMNS
+        mode = "use_mm_for_euclid_dist" if by_product else "donot_use_mm_for_euclid_dist"
+        for block in queries.split(block_rows(len(points), points.device)):
+            yield torch.cdist(block, points, compute_mode=mode)
+        return
+    norms = (squared_norms(points) > 0).double() if center_rows else squared_norms(points)
+    size = block_rows(max(points.shape), points.device)
+    for first in range(0, len(queries), size):
+        block = queries.narrow_copy(0, first, min(size, len(queries) - first))
+        block = dense_rows(block, center_rows)
+        squares = block.square().sum(1, keepdim=True) + norms - 2 * (points @ block.T).T
+        yield squares.clamp(min=0).sqrt().contiguous()
 
 
 def pairs_within(queries: Any, points: Any, radius: float) -> Graph:

@@ -203,6 +203,6 @@ def _as_tuple(name: str, value: Any) -> tuple:
     return items
 
 
-def _frozen(numbers: Any) -> list | None:
+def _frozen(numbers: Any) -> Any:
     """A copy that later changes to the user's array cannot reach."""
     return None if numbers is None else np.array(to_host(numbers), dtype=float).tolist()

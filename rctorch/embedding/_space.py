@@ -1,17 +1,17 @@
 """The training rows under a metric: where new rows lie, and how far from each of them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rctorch._backend import Stateful
 from rctorch.embedding import _search
 from rctorch.embedding._columns import balancing_factors, robust_center
-from rctorch.embedding._projection import Projection, fit_projection
-from rctorch.embedding._rows import ANGULAR_METRICS, row_blocks, sparse_tensor, squared_norms
+from rctorch.embedding._projection import centered_product, fit_projection
+from rctorch.embedding._rows import ANGULAR_METRICS, HeldRows, dense_rows, row_blocks
 from rctorch.embedding._settings import Settings
 from rctorch.oscillators import Graph
 
@@ -26,8 +26,7 @@ class Placed(NamedTuple):
     coordinates: Tensor
 
 
-@dataclass
-class Space:
+class Space(Stateful):
     """Distances to the training rows.
 
     If ``reduced``, they are Euclidean between the projection's coordinates. Otherwise they are
@@ -35,35 +34,42 @@ class Space:
     unit rows. For "precomputed", a row's points are its distances, and ``points`` is empty.
     """
 
-    metric: str
-    column_factors: Tensor | None
-    projection: Projection
-    reduced: bool
-    points: Tensor
+    plain = ("metric", "reduced", "on_sphere")
+    resizable = ("column_factors", "center", "axes")
+    column_factors: Tensor  # empty if the columns are left as they are
+    center: Tensor
+    axes: Tensor
 
-    @classmethod
-    def fit(cls, rows: Any, settings: Settings, device: torch.device) -> tuple["Space", Placed]:
-        """The space of the training ``rows``, and their own places in it."""
-        metric, n_components = settings.metric, settings.n_components
-        blocks = list(row_blocks(rows, metric, device))
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+        self.metric, self.reduced, self.on_sphere = "euclidean", False, False
+        for name in self.resizable:
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64, device=device))
+        self.points = HeldRows(self.axes.new_zeros((0, 0)))
+
+    def fit(self, rows: Any, settings: Settings) -> Placed:
+        """Learn the space of the training ``rows``, and return their own places in it."""
+        self.metric, n_components, device = settings.metric, settings.n_components, self.device
+        blocks = list(row_blocks(rows, self.metric, device))
         center, weights = robust_center(blocks)
         factors = balancing_factors(blocks, center, weights) if settings.may_balance else None
         if factors is not None:
-            blocks = _scaled(blocks, factors)
+            self.column_factors = factors.to(device)
+            blocks = self._scaled(blocks)
             center, weights = robust_center(blocks)
-        projection = fit_projection(
-            blocks, center, weights, n_components or _START_COMPONENTS, metric == "correlation"
+        axes, self.on_sphere = fit_projection(
+            blocks, center, weights, n_components or _START_COMPONENTS, self._center_rows
         )
-        reduced = projection.reduced and n_components is not None and metric != "precomputed"
-        space = cls(metric, factors, projection, reduced, blocks[0])
-        placed = space._place(blocks, blocks[0].is_sparse and rows.shape[1] > _START_COMPONENTS)
+        self.center, self.axes = center.to(device), axes.to(device)
+        self.reduced = self.on_sphere and n_components is not None and self.metric != "precomputed"
+        placed = self._place(blocks, blocks[0].is_sparse and rows.shape[1] > _START_COMPONENTS)
         if not placed.coordinates.any():
             raise ValueError(
-                f"Under metric={metric!r}, all rows lie at one place. Choose another metric."
+                f"Under metric={self.metric!r}, all rows lie at one place. Choose another metric."
             )
-        empty = projection.center.new_empty((rows.shape[0], 0))
-        space.points = empty if metric == "precomputed" else placed.points
-        return space, placed
+        held = placed.points[:, :0].clone() if self.metric == "precomputed" else placed.points
+        self.points = HeldRows(held).to(device)
+        return placed
 
     def group_neighbors(self, placed: Placed) -> tuple[Placed, np.ndarray]:
         """Reorder the training rows so that neighbours tend to lie together in memory."""
@@ -71,32 +77,49 @@ class Space:
         n_bits = 16 // leading.shape[1]
         cells = np.clip((leading + 2) * 2 ** (n_bits - 2), 0, 2**n_bits - 1).astype(np.uint16)
         order = np.lexsort(cells.T[::-1])
-        on_device = torch.from_numpy(order).to(self.points.device)
-        self.points = placed.points[on_device]
-        return Placed(self.points, placed.coordinates[on_device]), order
+        on_device = torch.from_numpy(order).to(self.device)
+        placed = Placed(*(part[on_device] for part in placed))
+        self.points = HeldRows(placed.points)
+        return placed, order
 
     def place(self, rows: Any) -> Placed:
         """Where new ``rows`` lie."""
-        blocks = list(row_blocks(rows, self.metric, self.points.device))
-        return self._place(_scaled(blocks, self.column_factors), self.points.is_sparse)
+        blocks = list(row_blocks(rows, self.metric, self.device))
+        return self._place(self._scaled(blocks), self.points.is_sparse)
+
+    def _scaled(self, blocks: list[Tensor]) -> list[Tensor]:
+        factors = self.column_factors.to(blocks[0].device)
+        return [block * factors for block in blocks] if len(factors) else blocks
 
     def _place(self, blocks: list[Tensor], sparse: bool) -> Placed:
-        coordinates = torch.cat([self.projection(block) for block in blocks])
+        center, axes = self.center.to(blocks[0].device), self.axes.to(blocks[0].device)
+        scores = torch.cat([centered_product(block, center, axes) for block in blocks])
+        coordinates = scores.to(self.device)
+        if self.on_sphere:
+            # Typical rows have length 1 already. The floor keeps one at the centre from jumping.
+            coordinates = coordinates / (coordinates.square().sum(1, keepdim=True) + 1e-4).sqrt()
         if self.reduced:
             return Placed(coordinates, coordinates)
         if sparse:
-            return Placed(torch.cat([b.to_sparse() for b in blocks]).coalesce(), coordinates)
-        points = self._dense(torch.cat(blocks))
-        centered = points - self.projection.center if self.metric == "euclidean" else points
-        return Placed(centered, coordinates)
+            return Placed(torch.cat([b.cpu().to_sparse() for b in blocks]).coalesce(), coordinates)
+        points = dense_rows(torch.cat(blocks), self._center_rows).to(self.device)
+        return Placed(points - self.center if self.metric == "euclidean" else points, coordinates)
 
-    def _dense(self, block: Tensor) -> Tensor:
-        block = block.to_dense()
-        return block - block.mean(1, keepdim=True) if self.metric == "correlation" else block
+    @property
+    def device(self) -> torch.device:
+        return self.center.device
+
+    @property
+    def n_rows(self) -> int:
+        return self.points.shape[0]
 
     @property
     def has_dense_points(self) -> bool:
         return self.metric != "precomputed" and not self.points.is_sparse
+
+    @property
+    def _center_rows(self) -> bool:
+        return self.metric == "correlation"
 
     @property
     def _angular(self) -> bool:
@@ -109,25 +132,16 @@ class Space:
     def distance_blocks(self, queries: Tensor) -> Iterator[Tensor]:
         """The distances from successive blocks of ``queries`` to all training rows."""
         if self.metric == "precomputed":
-            return iter(queries.split(_search.block_rows(len(self.points), queries.device)))
-        blocks = _search.distance_blocks if self.has_dense_points else self._sparse_chords
-        return map(self.from_chords, blocks(queries, self.points))
-
-    def _sparse_chords(self, queries: Tensor, points: Tensor) -> Iterator[Tensor]:
-        norms = squared_norms(points)
-        norms = (norms > 0).double() if self.metric == "correlation" else norms
-        size = _search.block_rows(max(points.shape), points.device)
-        for first in range(0, len(queries), size):
-            block = self._dense(queries.narrow_copy(0, first, min(size, len(queries) - first)))
-            squares = block.square().sum(1, keepdim=True) + norms - 2 * (points @ block.T).T
-            yield squares.clamp(min=0).sqrt().contiguous()
+            return iter(queries.split(_search.block_rows(self.n_rows, self.device)))
+        chords = _search.distance_blocks(queries, self.points(), self._center_rows)
+        return (self.from_chords(block.to(self.device)) for block in chords)
 
     def nearest(
         self, queries: Tensor, k: int, progress: Callable[[int], Any] = lambda n_rows: None
     ) -> tuple[Tensor, Tensor]:
         """Distances to and indices of the ``k`` nearest training rows, nearest first."""
         if self.has_dense_points:
-            chords, indices = _search.nearest_neighbors(queries, self.points, k, progress)
+            chords, indices = _search.nearest_neighbors(queries, self.points(), k, progress)
             return self.from_chords(chords), indices
         found = []
         for block in self.distance_blocks(queries):
@@ -138,24 +152,5 @@ class Space:
     def within(self, queries: Tensor, radius: float) -> Graph:
         """The distances up to ``radius``."""
         if self.has_dense_points and not self._angular:
-            return _search.pairs_within(queries, self.points, radius)
+            return _search.pairs_within(queries, self.points(), radius)
         return _search.pairs_in_blocks(self.distance_blocks(queries), radius)
-
-    def state(self) -> dict[str, Any]:
-        """Plain values and dense tensors, from which ``from_state`` rebuilds the space."""
-        points: Any = self.points
-        if points.is_sparse:
-            points = (points.indices(), points.values(), tuple(points.shape))
-        projection = self.projection._asdict()
-        return vars(self) | {"projection": projection, "points": points}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Space":
-        points = state["points"]
-        points = sparse_tensor(*points) if isinstance(points, tuple) else points
-        projection = Projection(**state["projection"])
-        return cls(state["metric"], state["column_factors"], projection, state["reduced"], points)
-
-
-def _scaled(blocks: list[Tensor], factors: Tensor | None) -> list[Tensor]:
-    return blocks if factors is None else [block * factors for block in blocks]

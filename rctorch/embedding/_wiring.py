@@ -1,15 +1,15 @@
 """How rows are joined to the training rows: the lengths that ``fit`` learns, and the graphs."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rctorch._backend import Stateful
 from rctorch._checks import check_memory
-from rctorch.embedding import _filtrations, _kernels
+from rctorch.embedding import _filtrations, _weights
 from rctorch.embedding._approximate import NeighborIndex
 from rctorch.embedding._settings import Settings
 from rctorch.embedding._space import Space
@@ -22,21 +22,37 @@ _SAMPLED_ROWS = 256
 Progress = Callable[[int], Any]
 
 
-@dataclass
-class Wiring:
+class Wiring(Stateful):
     """Turns points into one graph per scale, whose columns are the training rows.
 
     ``spacing`` is the median distance between nearest training rows, ``reaches`` the longest
     edge at each scale, and ``sparseness`` each training row's local spacing over the median.
     """
 
-    settings: Settings
-    space: Space
-    sigma: float = 1.0
-    spacing: float = 1.0
-    reaches: list[float] | None = None
-    sparseness: Tensor | None = None
-    index: NeighborIndex | None = None
+    plain = ("settings", "sigma", "spacing", "reaches")
+    resizable = ("sparseness",)
+    sparseness: Tensor
+    index: NeighborIndex | None = None  # a user's own search, which is no part of the state
+
+    def __init__(self, settings: Settings, space: Space) -> None:
+        super().__init__()
+        self.settings, self.space, self.sigma, self.spacing = settings, space, 1.0, 1.0
+        self.reaches: Sequence[float] = ()
+        self.register_buffer("sparseness", space.center.new_zeros(0))
+
+    def _plain_state(self) -> dict[str, Any]:
+        values = vars(self.settings)
+        if not isinstance(self.settings.oscillator, str):  # a user's field is code, never state
+            values = values | {"oscillator": None}
+        return super()._plain_state() | {"settings": values}
+
+    def _set_plain_state(self, values: dict[str, Any]) -> None:
+        own = getattr(self, "settings", Settings()).oscillator
+        if values["settings"]["oscillator"] is None and isinstance(own, str):
+            raise ValueError("it has a user's oscillator. Load it into a module built with that.")
+        settings = values["settings"] | {"oscillator": values["settings"]["oscillator"] or own}
+        super()._set_plain_state(values | {"settings": Settings(**settings)})
+        self.index = None
 
     def fit(self, points: Tensor, neighbors: Any, progress: Progress) -> list[Graph]:
         """Learn the lengths from the training ``points``, and return their own graphs."""
@@ -65,20 +81,20 @@ class Wiring:
 
     def graphs(self, points: Tensor) -> list[Graph]:
         """The weights from each of the ``points`` to the training rows, at each scale."""
-        if self.reaches is not None:
+        if self.reaches:
             pairs = self.space.within(points, max(self.reaches))
             return _filtrations.radius_filtration(pairs, self.reaches, self._weigh_pair)
         if self.index is None:
             distances, indices = self.space.nearest(points, self._n_candidates)
         else:
-            chords, indices = self.index.nearest(points)
+            chords, indices = self.index.nearest(points, self.space.points())
             distances = self.space.from_chords(chords)
         return self._neighbor_graphs(distances, indices)
 
     def own_copies(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """For each point, its nearest training row and how far it counts as that row, 0 to 1."""
         distances, indices = self.space.nearest(points, 1)
-        return indices[:, 0], 1 - _kernels.presence(distances[:, 0], self._copy_length)
+        return indices[:, 0], 1 - _weights.presence(distances[:, 0], self._copy_length)
 
     @property
     def _copy_length(self) -> float:
@@ -86,7 +102,7 @@ class Wiring:
 
     @property
     def _n_candidates(self) -> int:
-        return min(len(self.space.points), max(16, 2 * max(self.settings.scales)))
+        return min(self.space.n_rows, max(16, 2 * max(self.settings.scales)))
 
     def _fit_neighbors(self, points: Tensor, neighbors: Any, progress: Progress) -> list[Graph]:
         k = self._n_candidates
@@ -111,7 +127,6 @@ class Wiring:
         return self._neighbor_graphs(distances, indices)
 
     def _neighbor_graphs(self, distances: Tensor, indices: Tensor) -> list[Graph]:
-        assert self.sparseness is not None
         corrected = _filtrations.correct_for_hubs(distances, indices, self.sparseness)
         return _filtrations.neighbor_filtration(
             *corrected, len(self.sparseness), self.settings.scales, self._weigh
@@ -119,11 +134,11 @@ class Wiring:
 
     def _weigh(self, distances: Tensor, reach: Any) -> Tensor:
         if self.settings.kernel != "auto":
-            weights = self._kernel(distances)
+            weights = self._chosen_weights(distances)
         elif self.settings.filtration == "neighbors":
-            weights = _kernels.shifted_exponential_kernel(distances, reach)
+            weights = _weights.shifted_exponential_kernel(distances, reach)
         else:
-            weights = _kernels.biweight_kernel(distances, reach)
+            weights = _weights.biweight_kernel(distances, reach)
         if self.settings.edges == "weighted":
             return weights
         # Only the cutoff kernel forbids an edge; the others are zero by underflow alone.
@@ -133,16 +148,16 @@ class Wiring:
         weights = self._weigh(distances, reach)
         if self.settings.keeps_own_point:
             return weights
-        return weights * _kernels.presence(distances, self._copy_length)
+        return weights * _weights.presence(distances, self._copy_length)
 
-    def _kernel(self, distances: Tensor) -> Tensor:
+    def _chosen_weights(self, distances: Tensor) -> Tensor:
         match self.settings.kernel:
             case "cutoff":
-                return _kernels.cutoff_kernel(distances, self.sigma)
+                return _weights.cutoff_kernel(distances, self.sigma)
             case "exponential":
-                return _kernels.exponential_kernel(distances, self.sigma, self.settings.exponent)
+                return _weights.exponential_kernel(distances, self.sigma, self.settings.exponent)
         apart = distances.clamp(min=self._copy_length)
-        return _kernels.power_kernel(apart, self.sigma, self.settings.exponent)
+        return _weights.power_kernel(apart, self.sigma, self.settings.exponent)
 
     def _choose_sigma(self, distances: Tensor) -> None:
         if self.settings.sigma != "auto":
@@ -153,22 +168,21 @@ class Wiring:
 
     def _equal_width_reaches(self, nearest: float, farthest: float) -> list[float]:
         """The distances at which the kernel, which only falls, crosses each threshold."""
-        low = torch.tensor(nearest, dtype=torch.float64, device="cpu")
-        high = torch.full_like(low, farthest)
-        highest, lowest = float(self._kernel(low)), float(self._kernel(high))
+        ends = torch.tensor([nearest, farthest], dtype=torch.float64, device="cpu")
+        highest, lowest = self._chosen_weights(ends).tolist()
         if highest == 0:
             raise ValueError(
                 f"sigma={self.sigma:g} gives no weight even to the nearest rows, which lie "
                 f"{nearest:g} apart. Raise sigma, or use sigma='auto'."
             )
         cuts = _filtrations.equal_width_thresholds(lowest, highest, self.settings.n_scales)
-        thresholds = low.new_tensor(cuts)
-        for _ in range(60):
-            middle = (low + high) / 2
-            above = self._kernel(middle) > thresholds
-            low, high = middle.where(above, low), high.where(above, middle)
+        power = self.settings.exponent
+        if self.settings.kernel == "power":
+            reaches = [self.sigma * cut ** (-1 / power) for cut in cuts[:-1]]
+        else:
+            reaches = [self.sigma * (-power * math.log(cut)) ** (1 / power) for cut in cuts[:-1]]
         # Eq. 11 leaves out the pairs on a threshold, and rounding must not let some of them in.
-        return (low * (1 - 1e-6)).tolist()
+        return [reach * (1 - 1e-6) for reach in (*reaches, nearest)]
 
     def _estimate_pairs(self, points: Tensor, radius: float) -> float:
         if len(points) <= 4096:
@@ -180,16 +194,12 @@ class Wiring:
     def _check_size(self, n_edges: float) -> None:
         check_memory(
             n_edges * (_BYTES_PER_EDGE + 12 * self.settings.n_scales),
-            f"filtration={self.settings.filtration!r} on {len(self.space.points):,} rows, with "
+            f"filtration={self.settings.filtration!r} on {self.space.n_rows:,} rows, with "
             f"about {n_edges:,.0f} pairs,",
             "Use filtration='neighbors' with small scales, smaller radii, or fewer rows.",
-            self.space.points.device,
+            self.space.device,
         )
         if n_edges >= 2**31:
             raise MemoryError(
                 f"A graph holds under 2**31 edges, not {n_edges:,.0f}. Use fewer rows."
             )
-
-    def state(self) -> dict[str, Any]:
-        """What ``fit`` learned, as the keyword arguments of this class."""
-        return {key: vars(self)[key] for key in ("sigma", "spacing", "reaches", "sparseness")}

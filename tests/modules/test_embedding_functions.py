@@ -6,8 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
 from rctorch import embedding
-from rctorch.embedding._columns import robust_center
-from rctorch.embedding._projection import fit_projection
+from rctorch.embedding._space import Space
 
 
 def cloud(n, columns, seed=0):
@@ -65,9 +64,12 @@ def test_equal_width_levels_shrink_to_nothing(device):
 @pytest.mark.parametrize("columns", [20, 400])
 def test_coordinates_are_half_whitened_principal_components(columns, device):
     X = cloud(200, columns) * 0.7 ** np.arange(columns)
-    rows = torch.tensor(X, device=device)
-    blocks = list(rows.split(64))
-    found = fit_projection(blocks, *robust_center(blocks), 5, False)(rows).cpu().numpy()
+    found = (
+        Space(device)
+        .fit(X, embedding.Settings(n_components=5, balance_columns=False))
+        .coordinates.cpu()
+        .numpy()
+    )
     scores = PCA(5, svd_solver="full").fit_transform(X)
     scores /= np.sqrt(scores.std(axis=0))
     expected = scores / np.linalg.norm(scores, axis=1, keepdims=True)
