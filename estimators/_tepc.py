@@ -43,7 +43,9 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     ----------
     geometry : {"samples", "spatial"}
         Whether rows are samples (80 features by default) or the points of one structure, such
-        as atoms (18 features, unchanged by rotation). Fit each structure anew.
+        as atoms (18 features, unchanged by rotation). Given another structure,
+        ``transform`` returns what ``fit_transform`` would; given a few more points among the
+        training ones, it returns their response to them.
     metric : {"euclidean", "cosine", "correlation", "precomputed"}
         With "precomputed", X holds distances to the training rows.
     n_components : int or None

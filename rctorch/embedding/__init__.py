@@ -10,7 +10,7 @@ from rctorch.embedding._filtrations import (
 )
 from rctorch.embedding._migration import state_from_format_1
 from rctorch.embedding._model import ChaoticEmbedding
-from rctorch.embedding._scores import rs_scores
+from rctorch.embedding._scores import match_profile, rs_scores
 from rctorch.embedding._search import distance_blocks, nearest_neighbors, pairs_within
 from rctorch.embedding._settings import PRESETS, Settings
 from rctorch.embedding._signals import log_spectra
@@ -35,6 +35,7 @@ __all__ = [
     "exponential_kernel",
     "laplacian",
     "log_spectra",
+    "match_profile",
     "nearest_neighbors",
     "neighbor_filtration",
     "normalize_rows",

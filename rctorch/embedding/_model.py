@@ -135,8 +135,14 @@ class ChaoticEmbedding(Stateful):
 
     @torch.no_grad()
     def transform(self, rows: Any, verbose: bool = False) -> Tensor:
-        """Each row's response to the training network, which no other row of ``rows`` affects."""
+        """Each row's response to the training network, which no other row of ``rows`` affects.
+
+        Under ``geometry="spatial"``, rows that form another structure get a network of their own.
+        """
         rows = canonical(rows)
+        if self.settings.geometry == "spatial" and self.wiring.is_another_structure(rows):
+            own = ChaoticEmbedding(self.settings, self.seed, self.device)
+            return own.fit(rows, verbose=verbose)()
 
         def blocks() -> Iterator[Tensor]:
             for first, last in self._spans(rows.shape[0]):

@@ -11,6 +11,7 @@ from rctorch._backend import Stateful
 from rctorch._checks import check_memory
 from rctorch.embedding import _filtrations, _weights
 from rctorch.embedding._approximate import NeighborIndex
+from rctorch.embedding._search import nearest_neighbors
 from rctorch.embedding._settings import Settings
 from rctorch.embedding._space import Space
 from rctorch.oscillators import Graph
@@ -18,6 +19,7 @@ from rctorch.oscillators import Graph
 _HUB_RANKS = range(1, 6)
 _BYTES_PER_EDGE = 64  # while a graph is built
 _SAMPLED_ROWS = 256
+_LOOSER = 1.25  # a third of a chain, drawn at random, is looser than this beside the rest
 
 Progress = Callable[[int], Any]
 
@@ -95,6 +97,24 @@ class Wiring(Stateful):
         """For each point, its nearest training row and how far it counts as that row, 0 to 1."""
         distances, indices = self.space.nearest(points, 1)
         return indices[:, 0], 1 - _weights.presence(distances[:, 0], self._copy_length)
+
+    def is_another_structure(self, rows: Any) -> bool:
+        """Whether ``rows`` stand alone, and are not just further points among the training ones.
+
+        They do if they are packed as closely as those, or lie nearer to each other than to those.
+        """
+        space = self.space
+        if rows.shape[0] < 2 or not space.has_dense_points:
+            return False
+        points = space.place(rows).points
+        to_training = space.nearest(points, 1)[0][:, 0]
+        if to_training.max() < self._copy_length:
+            return False
+        own = space.from_chords(nearest_neighbors(points, points, 2)[0][:, 1])
+        sample = space.points()[:: space.n_rows // _SAMPLED_ROWS + 1]
+        packing = space.nearest(sample, 2)[0][:, 1].quantile(0.9)
+        as_packed = own.quantile(0.9) <= _LOOSER * packing
+        return bool(own.any() and (as_packed or own.median() < to_training.median()))
 
     @property
     def _copy_length(self) -> float:

@@ -60,8 +60,11 @@ def bfactor_profile(
 
     ``observed`` is ``CAlphas`` or one value per residue. ``predicted`` is one profile, or a
     mapping from names to profiles. With ``rescale``, each gets the observed mean and deviation,
-    since no method knows a crystal's overall scale.
+    since no method knows a crystal's overall scale. For a structure without measured B-factors,
+    such as a predicted model, the predictions are drawn alone.
     """
+    from rctorch import embedding
+
     values = as_array("observed", getattr(observed, "b", observed), (1,), "(n_residues,)")
     if not isinstance(predicted, Mapping):
         predicted = {} if predicted is None else {"predicted": predicted}
@@ -75,14 +78,17 @@ def bfactor_profile(
     positions = np.asarray(numbers) if numbered else np.arange(1, len(values) + 1)
 
     ax = get_axes(ax)
-    handles, labels = ax.plot(positions, values, color="black", linewidth=1.6), ["observed"]
+    measured = getattr(observed, "has_b_factors", True)
+    handles = ax.plot(positions, values, color="black", linewidth=1.6) if measured else []
+    labels = ["observed"] if measured else []
     for name, profile in profiles.items():
-        varies = np.ptp(profile) > 0 and np.ptp(values) > 0
-        labels.append(f"{name}, r = {np.corrcoef(profile, values)[0, 1]:.2f}" if varies else name)
-        if rescale and varies:
-            profile = (profile - profile.mean()) / profile.std() * values.std() + values.mean()
-        handles += ax.plot(positions, profile, linewidth=1.1)
-    ax.set(xlabel="residue" if numbered else "position in the file", ylabel="B-factor (Å²)")
+        matched, r = embedding.match_profile(profile, values) if measured else (profile, None)
+        labels.append(name if r is None else f"{name}, r = {r:.2f}")
+        handles += ax.plot(positions, matched if rescale else profile, linewidth=1.1)
+    ax.set(
+        xlabel="residue" if numbered else "position in the file",
+        ylabel="B-factor (Å²)" if measured else "predicted flexibility",
+    )
     plain_legend(ax, handles, labels)
     return ax
 

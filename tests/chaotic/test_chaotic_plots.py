@@ -1,5 +1,7 @@
 """Each plot draws the numbers that it was given."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -60,6 +62,13 @@ def test_profiles_are_rescaled_and_scored():
     ax = plots.bfactor_profile(observed, {AWKWARD[0]: observed / 7 - 1, AWKWARD[1]: -observed})
     assert legend_of(ax) == ["observed", f"{AWKWARD[0]}, r = 1.00", f"{AWKWARD[1]}, r = -1.00"]
     np.testing.assert_allclose(ax.lines[1].get_ydata(), observed)
+
+
+def test_a_structure_without_b_factors_shows_the_prediction_alone():
+    model = SimpleNamespace(b=np.array([90.0, 70, 80]), has_b_factors=False)
+    ax = plots.bfactor_profile(model, [1, 3, 2])
+    assert legend_of(ax) == ["predicted"]
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[1, 3, 2]]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ values, and refuse what CUDA refuses: mixing with host tensors, and reading with
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
@@ -45,6 +46,13 @@ def run(operation, args, kwargs):
     on_card = any(isinstance(tensor, OnCard) for tensor in tensors)
     on_host = any(tensor.ndim and not isinstance(tensor, OnCard) for tensor in tensors)
     assert not (on_card and on_host) or "copy_" in str(operation), f"{operation} mixes devices"
+    # What torch.use_deterministic_algorithms refuses on a card.
+    unrepeatable = operation is torch.ops.aten.median.dim or (
+        operation is torch.ops.aten.cumsum.default and args[0].is_floating_point()
+    )
+    assert not (on_card and unrepeatable), f"{operation} is not deterministic"
+    leaves_host = on_card or kwargs.get("device") == CARD
+    assert not (leaves_host and any(tensor.is_sparse for tensor in tensors)), "cuSPARSE"
     if kwargs.get("device") is not None:
         on_card, kwargs = kwargs["device"] == CARD, kwargs | {"device": torch.device("cpu")}
     held_args, held_kwargs = tree_map_only(OnCard, lambda tensor: tensor.held, (args, kwargs))
@@ -84,6 +92,8 @@ def test_the_stand_in_refuses_what_a_card_would(card):
         ({"output": "trajectories"}, 200),
         ({"neighbors": KNeighborsTransformer()}, 40),
         ({"geometry": "spatial"}, 3),
+        ({"sparse": True}, 40),
+        ({"sparse": True, "n_components": None, "metric": "correlation"}, 40),
         ({"metric": "precomputed", "start": "random"}, 5),
         ({"filtration": None, "kernel": "power", "coupling_matrix": np.diag([1, 0, 0])}, 5),
         ({"oscillator": "rossler", "metric": "cosine"}, 5),
@@ -98,6 +108,7 @@ def test_the_embedding_stays_on_its_device(options, n_columns, card, monkeypatch
     options = options | {"n_steps": 2}
     neighbors = options.pop("neighbors", None)
     rows = cdist(X, X[:60]) if options.get("metric") == "precomputed" else X
+    rows = scipy.sparse.csr_array(rows) if options.pop("sparse", False) else rows
 
     def features(device):
         model = ChaoticEmbedding(Settings(**options), device=device)

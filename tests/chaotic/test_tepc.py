@@ -116,6 +116,29 @@ def test_a_structure_has_18_features_that_ignore_its_pose():
     assert moved(TEPCTransformer(geometry="spatial").fit_transform(posed), expected) < 1e-3
 
 
+def chain(n, seed):
+    steps = np.random.default_rng(seed).normal(size=(n, 3))
+    xyz = (3.8 * steps / np.linalg.norm(steps, axis=1, keepdims=True)).cumsum(axis=0)
+    return xyz - xyz.mean(axis=0)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [chain(50, 1), chain(90, 2) + 500, 10 * chain(50, 3) + 300, chain(70, 0)[:, [1, 2, 0]]],
+    ids=["overlapping", "far away", "in other units", "turned"],
+)
+def test_another_structure_gets_its_own_features(other):
+    found = TEPCTransformer(geometry="spatial").fit(chain(70, 0)).transform(other)
+    assert np.array_equal(found, TEPCTransformer(geometry="spatial").fit_transform(other))
+
+
+def test_points_held_out_of_a_structure_respond_to_the_rest():
+    held, rest = np.split(np.random.default_rng(0).permutation(chain(200, 0)), [40])
+    model = TEPCTransformer(geometry="spatial").fit(rest)
+    one_by_one = np.vstack([model.transform(point) for point in held[:, None]])
+    np.testing.assert_allclose(model.transform(held), one_by_one, atol=1e-6)
+
+
 def test_the_torch_loops_give_the_same_features(device):
     X = blobs()
     with torch_loops():

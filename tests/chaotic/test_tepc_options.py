@@ -68,7 +68,12 @@ def test_options_combine_and_row_order_carries_nothing(options, tmp_path):
     train, shuffled = POINTS[:30], POINTS[:30][np.random.default_rng(0).permutation(30)]
     model = TEPCTransformer(n_steps=2, coupling=1.0, **options)
     trained = model.fit_transform(rows(train, train))
-    expected = model.transform(rows(POINTS, train))
+
+    def transform(model, training):  # together, a structure and more points are another structure
+        parts = [POINTS] if options["geometry"] == "samples" else [train, *POINTS[30:, None]]
+        return np.concatenate([model.transform(rows(part, training)) for part in parts])
+
+    expected = transform(model, train)
     assert np.isfinite(expected).all()
     assert np.ptp(expected, axis=0).max() > 0
     assert expected.shape[-1] == len(set(model.get_feature_names_out()))
@@ -78,9 +83,9 @@ def test_options_combine_and_row_order_carries_nothing(options, tmp_path):
         model.transform(rows(POINTS[-1:], train)), expected[-1:], atol=tolerance
     )
     model.save(tmp_path / "model.npz")
-    assert np.array_equal(load(tmp_path / "model.npz").transform(rows(POINTS, train)), expected)
+    assert np.array_equal(transform(load(tmp_path / "model.npz"), train), expected)
     model.fit(rows(shuffled, shuffled))
-    assert np.array_equal(model.transform(rows(POINTS, shuffled)), expected)
+    assert np.array_equal(transform(model, shuffled), expected)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation"])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from scipy.sparse.csgraph import laplacian as scipy_laplacian
 from scipy.spatial.distance import cdist
@@ -100,3 +101,61 @@ def test_log_spectra_peak_at_the_frequency_whatever_the_phase():
     assert embedding.log_spectra(signals[None], segment=64).shape == (1, 66)
     with pytest.raises(ValueError, match="Signal 1 is flat"):
         embedding.log_spectra(signals * [[1], [0]])
+
+
+@pytest.mark.parametrize("cut", ["autocast", "high", "medium"])
+def test_the_search_stays_exact_where_products_are_cut_short(cut, monkeypatch, request):
+    points, multiply = cloud(600, 20), torch.mm
+
+    def rounding(first, second, **options):  # as a card does, to ten bits of mantissa
+        if first.dtype == torch.float32 and cut != "autocast":
+            first, second = (
+                ((t.view(torch.int32) >> 13) << 13).view(t.dtype) for t in (first, second)
+            )
+        return multiply(first, second, **options)
+
+    monkeypatch.setattr(torch, "mm", rounding)
+    if cut != "autocast":
+        request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+        torch.set_float32_matmul_precision(cut)
+    with torch.autocast("cpu", enabled=cut == "autocast"):
+        indices = embedding.nearest_neighbors(points, points, 48)[1]
+    assert np.array_equal(indices, np.argsort(cdist(points, points))[:, :48])
+
+
+def test_the_search_gathers_wide_rows_in_small_blocks():
+    points = torch.tensor(cloud(200, 4000))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        embedding.nearest_neighbors(points, points, 48)
+    largest = max(event.cpu_memory_usage for event in profile.events() if not event.cpu_children)
+    assert 0 < largest < 4 * points.nbytes  # all candidates at once are 48 times the points
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"oscillator": "rossler", "filtration": "radius", "n_components": None, "n_steps": 3}],
+)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_state_dict_is_the_whole_embedding(options, sparse):
+    rows = scipy.sparse.csr_array(cloud(40, 35)) if sparse else cloud(40, 35)
+    fitted = embedding.ChaoticEmbedding(embedding.Settings(**options), seed=3)
+    expected = fitted.fit(rows)()
+    other = embedding.ChaoticEmbedding(embedding.Settings(metric="cosine", n_replicas=2))
+    other.fit(cloud(9, 3))
+    before = other(cloud(9, 3))
+    with pytest.raises(RuntimeError, match="different fits"):
+        other.load_state_dict(fitted.state_dict() | {"kept_rows": torch.arange(5)})
+    assert torch.equal(other(cloud(9, 3)), before)
+    other.load_state_dict(fitted.state_dict())
+    torch.testing.assert_close(other(rows), expected)
+    assert other.settings == fitted.settings
+
+
+def test_a_users_oscillator_is_never_swapped_for_another():
+    own = embedding.Settings(oscillator=lambda x, y, z: (y, -x, -z))
+    fitted, twin = embedding.ChaoticEmbedding(own), embedding.ChaoticEmbedding(own)
+    expected = fitted.fit(cloud(9, 3))()
+    twin.load_state_dict(fitted.state_dict())
+    torch.testing.assert_close(twin(cloud(9, 3)), expected)
+    with pytest.raises(RuntimeError, match="user's oscillator"):
+        embedding.ChaoticEmbedding(embedding.Settings()).load_state_dict(fitted.state_dict())
