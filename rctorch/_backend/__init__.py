@@ -13,42 +13,72 @@ from rctorch._backend._fused import (
     torch_loops,
 )
 from rctorch._backend._lanes import WIDTH, Lanes, gather, limit, load, repeat, store, total
+from rctorch._backend._loop import Loop, Schedule, on_cpu, pull_back
+from rctorch._backend._modes import (
+    exact_matmul,
+    is_plain,
+    largest,
+    recording,
+    transforming,
+    under_autocast,
+    widened,
+)
 from rctorch._backend._random import pick, random_word, scramble
 from rctorch._backend._scan import BLOCK_STEPS, State, scan, scan_in_blocks
+from rctorch._backend._shapes import check_csr, check_indices, check_tensors, spread
 from rctorch._backend._sparse import csr_matmul
 from rctorch._backend._state import Stateful
 from rctorch._backend._threads import in_threads, serial_blas, serial_tasks, streamed
+from rctorch._backend._trainable import FRACTION, NON_NEGATIVE, Trainable
 
 __all__ = [
     "BLOCK_STEPS",
     "COMPILER_OPTIONS",
+    "FRACTION",
+    "NON_NEGATIVE",
     "WIDTH",
     "Lanes",
+    "Loop",
+    "Schedule",
     "State",
     "Stateful",
+    "Trainable",
     "bare_kernel",
     "callback",
     "can_fuse",
+    "check_csr",
+    "check_indices",
+    "check_tensors",
     "csr_matmul",
+    "exact_matmul",
     "formula",
     "gather",
     "in_kernels",
     "in_threads",
+    "is_plain",
     "kernel",
+    "largest",
     "limit",
     "load",
+    "on_cpu",
     "pick",
+    "pull_back",
     "random_word",
     "read_only",
+    "recording",
     "repeat",
     "scan",
     "scan_in_blocks",
     "scramble",
     "serial_blas",
     "serial_tasks",
+    "spread",
     "store",
     "streamed",
     "to_host",
     "torch_loops",
     "total",
+    "transforming",
+    "under_autocast",
+    "widened",
 ]

@@ -12,6 +12,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import overload, register_jitable
 
 from rctorch._backend._cache import STAND_INS, disk_cache
+from rctorch._backend._modes import HALVES, is_plain, recording, transforming
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -68,13 +69,20 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def fusing() -> bool:
+    """False inside ``torch_loops``."""
+    return _fusing.get()
+
+
 def can_fuse(*tensors: torch.Tensor) -> bool:
-    """Whether these are plain CPU tensors, none of which needs a gradient."""
+    """Whether these are plain CPU tensors, and nothing asks for a derivative or a record."""
+    if recording() or transforming() or not fusing():
+        return False
     tracking = torch.is_grad_enabled()
-    return _fusing.get() and all(
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return all(
+        is_plain(tensor)
         and tensor.is_cpu
-        and tensor.dtype not in (torch.float16, torch.bfloat16)
+        and tensor.dtype not in HALVES
         and not (tracking and tensor.requires_grad)
         for tensor in tensors
     )
@@ -82,7 +90,7 @@ def can_fuse(*tensors: torch.Tensor) -> bool:
 
 @contextmanager
 def torch_loops() -> Iterator[None]:
-    """Run CPU work through the torch loops, as CUDA does, to compare the two schedules."""
+    """Run all work through the torch loops, to compare the other schedules with them."""
     token = _fusing.set(False)
     try:
         yield

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from rctorch._backend._modes import is_plain, transforming
+
 State = tuple[Tensor, ...]
 Step = Callable[[State, State], tuple[State, Tensor]]
 
@@ -22,7 +24,9 @@ def scan(
     along a new first axis. ``step`` must not read a value back to the host. Call under
     ``torch.no_grad()`` to get CUDA graphs.
     """
-    replayable = state[0].is_cuda and type(state[0]) is Tensor and not torch.is_grad_enabled()
+    replayable = (
+        state[0].is_cuda and is_plain(state[0]) and not (torch.is_grad_enabled() or transforming())
+    )
     if replayable and n_steps >= _FEWEST_REPLAYS * BLOCK_STEPS:
         with torch.cuda.device(state[0].device):
             return scan_in_blocks(step, state, n_steps, inputs, _as_cuda_graph)

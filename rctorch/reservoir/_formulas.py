@@ -44,6 +44,13 @@ def leaky_update(state: Any, drive: Any, leak_rate: Any) -> Any:
 
 
 @formula
+def leaky_update_back(state: Any, drive: Any, leak_rate: Any, grad: Any) -> tuple[Any, Any, Any]:
+    """The gradients of the arguments of ``leaky_update``, from the gradient of its result."""
+    target, leaked = tanh(drive), leak_rate * grad
+    return grad - leaked, leaked * (1.0 - target * target), grad * (target - state)
+
+
+@formula
 def plausible_step(step: Any, longest: Any) -> Any:
     """``step``, or zero if it exceeds ``longest``."""
     return step * (abs(step) <= longest)

@@ -4,11 +4,9 @@ One path keeps ``WIDTH`` units in a vector. A group of paths keeps one unit of `
 a vector, which turns the sparse product's gathers into plain loads.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rctorch._backend import (
     WIDTH,
@@ -28,30 +26,12 @@ from rctorch.reservoir._formulas import (
     onto_circle,
     plausible_step,
 )
+from rctorch.reservoir._weights import Array, Units, aligned_zeros
 
-Array = NDArray[Any]
 Four = tuple[Any, Any, Any, Any]
 
 # Multiply-adds per kernel call: about a tenth of a second, so that Ctrl-C is answered.
 WORK_PER_CALL = 2**28
-
-
-class Units(NamedTuple):
-    """A reservoir, padded to whole blocks of ``WIDTH`` units.
-
-    Edge ``k`` of unit ``i`` lies at ``block_starts[i // WIDTH] + k * WIDTH + i % WIDTH``.
-    """
-
-    block_starts: Array
-    sources: Array
-    edge_weights: Array
-    input_weights: Array  # (d, N)
-    bias: Array
-    leak_rate: Array
-
-    @property
-    def work_per_step(self) -> int:
-        return self.sources.size + self.input_weights.size + 8 * self.bias.size
 
 
 class Feedback(NamedTuple):
@@ -83,55 +63,37 @@ class Given(NamedTuple):
     forcing: Array  # (B, T, d), or empty
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-    spare = np.zeros(size + WIDTH, dtype)
-    skip = -spare.ctypes.data % 64 // itemsize
-    return spare[skip : skip + size].reshape(shape)
+@formula
+def add_edges(units: Units, base: Array, state: Array, out: Array) -> None:
+    """``out = base + A state``, for one path."""
+    block_starts, sources, edge_weights = units[:3]
+    for block in range(len(base) // WIDTH):
+        drive = load(base, block * WIDTH)
+        slot, stop = block_starts[block], block_starts[block + 1]
+        while slot < stop:
+            drive = drive + load(edge_weights, slot) * gather(state, sources, slot)
+            slot += WIDTH
+        store(out, block * WIDTH, drive)
 
 
-def pad_units(array: Array) -> Array:
-    """Extend the last axis with zeros to whole blocks."""
-    n_units = array.shape[-1]
-    padded = aligned_zeros((*array.shape[:-1], n_units + -n_units % WIDTH), array.dtype)
-    padded[..., :n_units] = array
-    return padded
-
-
-def pack_units(row_starts: Array, sources: Array, weights: Array, *per_unit: Array) -> Units:
-    degrees = np.diff(row_starts)
-    depths = pad_units(degrees).reshape(-1, WIDTH).max(axis=1)
-    block_starts = np.concatenate([[0], np.cumsum(depths * WIDTH)])
-    units = np.repeat(np.arange(len(degrees)), degrees)
-    rank = np.arange(len(units)) - row_starts[units]
-    slots = block_starts[units // WIDTH] + rank * WIDTH + units % WIDTH
-    packed_sources = np.zeros(block_starts[-1], np.uint32)
-    packed_weights = aligned_zeros((block_starts[-1],), weights.dtype)
-    packed_sources[slots], packed_weights[slots] = sources, weights
-    return Units(block_starts, packed_sources, packed_weights, *map(pad_units, per_unit))
+@formula
+def add_inputs(units: Units, drive: Any, inputs: Array, at: int, first: int) -> Any:
+    """``drive + W u`` for the units from ``first``, with ``u`` at the flat offset ``at``."""
+    n_inputs, n_units = units.input_weights.shape
+    for column in range(n_inputs):
+        weights = load(units.input_weights, column * n_units + first)
+        drive = drive + weights * repeat(inputs, at + column)
+    return drive
 
 
 @formula
 def _advance_path(units: Units, inputs: Array, at: int, old: Array, new: Array) -> None:
-    """Eq. 2 for one path, whose input starts at the flat offset ``at``."""
-    block_starts, sources, edge_weights, input_weights, bias, leak_rate = units
-    n_inputs, n_units = input_weights.shape
+    """Eq. 2 for one path."""
     # Two passes: the processor overlaps more of the long tanh chains without the gathers between.
-    for block in range(n_units // WIDTH):
-        first = block * WIDTH
-        drive = load(bias, first)
-        slot, stop = block_starts[block], block_starts[block + 1]
-        while slot < stop:
-            drive = drive + load(edge_weights, slot) * gather(old, sources, slot)
-            slot += WIDTH
-        store(new, first, drive)
-    for first in range(0, n_units, WIDTH):
-        drive = load(new, first)
-        for column in range(n_inputs):
-            weights = load(input_weights, column * n_units + first)
-            drive = drive + weights * repeat(inputs, at + column)
-        store(new, first, leaky_update(load(old, first), drive, load(leak_rate, first)))
+    add_edges(units, units.bias, old, new)
+    for first in range(0, len(units.bias), WIDTH):
+        drive = add_inputs(units, load(new, first), inputs, at, first)
+        store(new, first, leaky_update(load(old, first), drive, load(units.leak_rate, first)))
 
 
 @formula
@@ -218,21 +180,34 @@ def _read_group(feedback: Feedback, inputs: Array, state: Array, predicted: Arra
 
 @bare_kernel
 def drive(
-    units: Units, settled: Units, inputs: Array, restarts: Array, pair: Array, states: Array
+    units: Units,
+    settled: Units,
+    steps: tuple[int, int],
+    pair: Array,
+    inputs: Array,
+    before: Array,
+    restarts: Array,
+    states: Array,
 ) -> None:
-    """Write the ``(T, N)`` states for ``(T, d)`` inputs.
+    """Write a range of steps of ``states``. The last four arrays have a row per series.
 
-    ``pair`` is ``(2, N)``: its first row holds the state before, and afterwards the last one.
-    ``settled`` is the same reservoir with every leak rate at one.
+    ``pair`` is working space for two states.
     """
+    (start, stop), (n_steps, n_inputs) = steps, inputs.shape[1:]
     old, new = pair[0], pair[1]
-    for t in range(len(inputs)):
-        if restarts[t]:
-            for unit in range(len(old)):
-                old[unit] = 0
-        _advance_path(settled if restarts[t] else units, inputs, t * inputs.shape[1], old, new)
-        for unit in range(states.shape[1]):
-            old[unit] = states[t, unit] = new[unit]
+    for series in range(len(inputs)):
+        previous = states[series, start - 1] if start else before[series]
+        for unit in range(len(old)):
+            old[unit] = previous[unit] if unit < len(previous) else 0
+        for t in range(start, stop):
+            fresh, row = restarts[series, t], states[series, t]
+            if fresh:
+                for unit in range(len(old)):
+                    old[unit] = 0
+            at = (series * n_steps + t) * n_inputs
+            _advance_path(settled if fresh else units, inputs, at, old, new)
+            for unit in range(len(row)):
+                old[unit] = row[unit] = new[unit]
 
 
 @formula

@@ -1,19 +1,64 @@
 """The separated noise, drawn again where the slow model is in a like situation."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._backend import Stateful, pick
+from rctorch._backend import Stateful, check_indices, check_tensors, pick
 from rctorch._checks import check_number
 from rctorch.reservoir._formulas import child_node
 from rctorch.reservoir._kernels import Leaves
 
 _DEEPEST = 12
 _TABLE_ROWS = 2**18
+
+
+class Table(NamedTuple):
+    """A full binary tree, stored level by level, whose leaves are ranges of ``residuals``."""
+
+    split_keys: Tensor
+    thresholds: Tensor
+    leaf_starts: Tensor
+    leaf_sizes: Tensor
+    residuals: Tensor
+
+    def draw(self, keys: Tensor, words: Tensor) -> Tensor:
+        node, n_splits = torch.zeros_like(words), len(self.thresholds)
+        for _ in range(n_splits.bit_length()):
+            key = keys.gather(1, self.split_keys[node, None])[:, 0]
+            node = child_node(node, key, self.thresholds[node])
+        leaf = node - n_splits
+        rows = self.leaf_starts[leaf] + pick(words, self.leaf_sizes[leaf])
+        return self.residuals[rows.clamp(max=len(self.residuals) - 1)]
+
+    def check(self, like: Tensor, n_columns: int, with_values: bool) -> None:
+        n_splits, n_rows = self.thresholds.numel(), self.residuals.shape[:1].numel()
+        rows = {"noise.residuals": (self.residuals, n_rows, n_columns)}
+        check_tensors(like, thresholds=(self.thresholds, n_splits), **rows)
+        check_tensors(
+            like,
+            torch.int64,
+            split_keys=(self.split_keys, n_splits),
+            leaf_starts=(self.leaf_starts, n_splits + 1),
+            leaf_sizes=(self.leaf_sizes, n_splits + 1),
+        )
+        if not with_values:
+            return
+        keys, starts, sizes = (self[i].numpy(force=True) for i in (0, 2, 3))
+        check_indices("split_keys", keys, 2 * n_columns)
+        check_indices("leaf_starts", starts, n_rows + 1)
+        if n_splits & (n_splits + 1) or ((sizes < 0) | (sizes > n_rows - starts)).any():
+            raise ValueError("The noise's leaves do not fit its residuals. Build the noise again.")
+        if not n_rows:
+            raise ValueError("noise.residuals must hold at least one row.")
+
+    def packed(self) -> Leaves:
+        keys, thresholds, starts, *rest = (part.contiguous().numpy(force=True) for part in self)
+        # An empty leaf may start past the last row. Only a key that is not finite can reach it.
+        return Leaves(keys, thresholds, np.minimum(starts, len(self.residuals) - 1), *rest)
 
 
 class ResidualNoise(Stateful):
@@ -95,13 +140,15 @@ class ResidualNoise(Stateful):
 
     def forward(self, keys: Tensor, words: Tensor) -> Tensor:
         """One row for each of ``keys`` ``(B, 2 d)``, chosen by random int64 ``words``."""
-        node = torch.zeros_like(words)
-        n_splits = len(self.thresholds)
-        for _ in range(n_splits.bit_length()):
-            key = keys.gather(1, self.split_keys[node, None])[:, 0]
-            node = child_node(node, key, self.thresholds[node])
-        leaf = node - n_splits
-        return self.residuals[self.leaf_starts[leaf] + pick(words, self.leaf_sizes[leaf])]
+        return self._table().draw(keys, words)
+
+    def _table(self) -> Table:
+        return Table(
+            self.split_keys, self.thresholds, self.leaf_starts, self.leaf_sizes, self.residuals
+        )
+
+    def _check_state(self) -> None:
+        self._table().check(self.residuals, self.residuals.shape[-1], not self.residuals.is_meta)
 
     def given_residuals(self) -> NDArray[np.floating]:
         """The residuals in the order in which the constructor was given them."""
@@ -141,7 +188,7 @@ class ResidualNoise(Stateful):
 
     def packed(self) -> Leaves:
         """The arrays as the fused loop reads them."""
-        return Leaves(*(getattr(self, name).numpy(force=True) for name in Leaves._fields))
+        return self._table().packed()
 
 
 def _ranks(values: np.ndarray) -> NDArray[np.int64]:

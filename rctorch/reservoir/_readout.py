@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from rctorch._backend import Stateful, serial_blas
+from rctorch._backend import Stateful, check_tensors, exact_matmul, serial_blas, widened
 from rctorch._checks import check_number
 from rctorch.reservoir._ridge import second_moments, solve_ridge
 
@@ -59,7 +59,20 @@ class RidgeReadout(Stateful):
 
     def forward(self, features: Tensor) -> Tensor:
         """``(..., n_features)`` to ``(..., n_outputs)``."""
-        return torch.nn.functional.linear(features, self.weight, self.bias)
+        features = widened(features)
+        if features.dtype != widened(self.weight).dtype:
+            raise ValueError(
+                f"features are {features.dtype}, but the readout is {self.weight.dtype}. "
+                "Convert one of them with .to()."
+            )
+        # Ridge weights are large and cancel, so a product in lower precision would lose the fit.
+        outputs = exact_matmul(features, widened(self.weight).T) + self.bias
+        return outputs.to(self.weight.dtype)
+
+    def _check_state(self) -> None:
+        if self.weight.ndim != 2:
+            raise ValueError(f"weight must be a matrix; got shape {tuple(self.weight.shape)}.")
+        check_tensors(self.weight, bias=(self.bias, (1, len(self.weight))))
 
     def accumulate(self, features: Tensor, targets: Tensor) -> "RidgeReadout":
         """Add rows ``(..., n_features)`` and their targets ``(..., n_outputs)`` to the moments."""

@@ -1,22 +1,22 @@
 """The leaky echo-state reservoir."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Collection, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from rctorch._backend import State, Stateful, can_fuse, csr_matmul, in_threads, scan
+from rctorch._backend import FRACTION, Trainable, can_fuse
 from rctorch._checks import check_memory, check_number
-from rctorch.reservoir import _kernels
 from rctorch.reservoir._chunks import drive_in_chunks
-from rctorch.reservoir._formulas import leaky_update
+from rctorch.reservoir._drive import Drive, drive
 from rctorch.reservoir._graph import random_graph
+from rctorch.reservoir._weights import Units, Weights, check_input
 
 
-class Reservoir(Stateful):
+class Reservoir(Trainable):
     """Leaky tanh units on a sparse random graph (Eq. 2, with a leak rate and a bias per unit).
 
     ``r[t+1] = (1 - α) r[t] + α tanh(A r[t] + W u[t] + b)``
@@ -43,6 +43,12 @@ class Reservoir(Stateful):
     """
 
     resizable = ("sources", "edge_weights")
+    ranges: ClassVar = {
+        "input_weights": None,
+        "bias": None,
+        "edge_weights": None,
+        "leak_rate": FRACTION,
+    }
     row_starts: Tensor
     sources: Tensor
     edge_weights: Tensor
@@ -62,6 +68,7 @@ class Reservoir(Stateful):
         degree: float = 3.0,
         n_memoryless: int = 0,
         signed: bool = True,
+        trainable: bool | str | Collection[str] = False,
         random_state: int | None = None,
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
@@ -79,6 +86,8 @@ class Reservoir(Stateful):
             64 * n_weights, f"A reservoir of {n_units:,} units", "Lower n_units or degree."
         )
 
+        if random_state is None:
+            random_state = int(torch.randint(2**62, (), device="cpu"))
         rng = np.random.default_rng(random_state)
         input_weights = rng.uniform(-input_scaling, input_scaling, (n_units, n_inputs))
         bias = rng.uniform(-bias_scaling, bias_scaling, n_units)
@@ -90,6 +99,7 @@ class Reservoir(Stateful):
         self.register_buffer("leak_rate", torch.from_numpy(rates))
         self.set_adjacency(sparse.block_diag([sparse.csr_array((n_memoryless,) * 2), graph], "csr"))
         self.to(device=device, dtype=dtype or torch.get_default_dtype())
+        self._learn(trainable)
 
     def set_adjacency(self, graph: sparse.csr_array) -> None:
         """Replace ``A`` by an ``(N, N)`` sparse matrix."""
@@ -98,7 +108,11 @@ class Reservoir(Stateful):
         graph, like = sparse.csr_array(graph), self.bias
         for name, indices in (("row_starts", graph.indptr), ("sources", graph.indices)):
             self.register_buffer(name, torch.tensor(indices, dtype=torch.int64).to(like.device))
-        self.register_buffer("edge_weights", torch.tensor(graph.data).to(like))
+        weights = torch.tensor(graph.data).to(like)
+        if (learned := self._parameters.get("edge_weights")) is None:
+            self.register_buffer("edge_weights", weights)
+        else:  # an optimiser may hold this very parameter
+            learned.data, learned.grad = weights, None
 
     @property
     def n_inputs(self) -> int:
@@ -116,8 +130,10 @@ class Reservoir(Stateful):
 
     def first_units(self, n_units: int) -> Self:
         """A reservoir of only the first ``n_units`` units and the edges among them."""
-        names = ("input_weights", "bias", "leak_rate")
-        smaller = self.from_buffers({name: getattr(self, name)[:n_units].clone() for name in names})
+        names, weights = ("input_weights", "bias", "leak_rate"), self._weights().per_unit()
+        smaller = self.from_buffers(
+            {name: getattr(weights, name)[:n_units].detach().clone() for name in names}
+        )
         smaller.set_adjacency(self.adjacency()[:n_units, :n_units])
         return smaller
 
@@ -133,91 +149,40 @@ class Reservoir(Stateful):
         boolean ``restarts``, ``(..., T)``, is set, the past is dropped and the state becomes
         ``tanh(W u + b)``, close to what a constant input would have left.
         """
-        self.check_input("inputs", inputs, self.n_inputs, min_axes=2)
-        *batch, n_steps, _ = inputs.shape
-        if state is None:
-            state = inputs.new_zeros(self.n_units)
-        self.check_input("state", state, self.n_units)
-        if not inputs.numel():
-            return inputs.new_empty((*batch, n_steps, self.n_units))
-        inputs = inputs.reshape(-1, n_steps, self.n_inputs)
-        state = state.expand(*batch, -1).reshape(-1, self.n_units)
-        if restarts is not None:
-            restarts = restarts.expand(*batch, n_steps).reshape(-1, n_steps)
-        if can_fuse(inputs, state, *self.buffers(), *self.parameters()):
-            states = self._drive_fused(inputs, state, restarts)
-        else:
-            states = self._drive_torch(inputs, state, restarts)
-        return states.reshape(*batch, n_steps, self.n_units)
+        return drive(Drive(inputs, state, restarts, *self._weights()))[0]
 
     def drive_long(self, inputs: Tensor, state: Tensor, restarts: Tensor) -> Tensor:
         """``forward`` for one long series ``(T, d)``, cut into parallel chunks off the fused path.
 
         The chunks' joints are checked, which waits for the device once per attempt.
         """
-        if can_fuse(inputs, state, *self.buffers(), *self.parameters()):
+        if can_fuse(inputs.detach()):
             return self(inputs, state, restarts)
         return drive_in_chunks(self, inputs, state, restarts)
 
     def check_input(self, name: str, tensor: Tensor, size: int, min_axes: int = 1) -> None:
         """Require the module's dtype and device, and a last axis of ``size``."""
-        if tensor.ndim < min_axes or tensor.shape[-1] != size:
-            wanted = f"(..., {'T, ' * (min_axes - 1)}{size})"
-            raise ValueError(f"{name} must have shape {wanted}; got {tuple(tensor.shape)}.")
-        if (tensor.dtype, tensor.device) != (self.bias.dtype, self.bias.device):
-            raise ValueError(
-                f"{name} is {tensor.dtype} on {tensor.device}, but the reservoir is "
-                f"{self.bias.dtype} on {self.bias.device}. Convert one of them with .to()."
-            )
+        check_input(name, tensor, size, self.input_weights, min_axes)
 
     def step(self, value: Tensor, state: Tensor, leak_rate: Tensor) -> Tensor:
         """Eq. 2 in torch, with paths on the last axis: ``(d, B)`` and ``(N, B)`` to ``(N, B)``."""
-        drive = self.bias[:, None]
-        if self.sources.numel():
-            drive = drive + csr_matmul(self.row_starts, self.sources, self.edge_weights, state)
-        return leaky_update(state, torch.addmm(drive, self.input_weights, value), leak_rate)
+        return self._weights().step(value, state, leak_rate)
 
-    def packed(self) -> _kernels.Units:
+    def packed(self) -> Units:
         """The weights as the fused loops read them."""
+        return self._weights().per_unit().packed()
+
+    def _weights(self) -> Weights:
+        leak_rate = self.leak_rate
+        if (
+            "leak_rate" in self._parameters
+        ):  # an optimiser knows no limits, and states would explode
+            leak_rate = leak_rate.clamp(0, 1)
         graph = (self.row_starts, self.sources, self.edge_weights)
-        parts = (*graph, self.input_weights.T, self.bias, self.leak_rate)
-        return _kernels.pack_units(*(part.numpy(force=True) for part in parts))
+        return Weights(*graph, self.input_weights, self.bias, leak_rate)
 
-    def _drive_torch(self, inputs: Tensor, state: Tensor, restarts: Tensor | None) -> Tensor:
-        leak_rate = self.leak_rate[:, None]
-
-        def advance(carried: State, given: State) -> tuple[State, Tensor]:
-            if restarts is None:
-                new = self.step(given[0], carried[0], leak_rate)
-            else:
-                value, fresh = given
-                rate = torch.where(fresh, 1, leak_rate)
-                new = self.step(value, carried[0].masked_fill(fresh, 0), rate)
-            return (new,), new
-
-        series = [inputs.permute(1, 2, 0)] + ([] if restarts is None else [restarts.T])
-        _, states = scan(advance, (state.T.contiguous(),), inputs.shape[1], series)
-        return states.permute(2, 0, 1)
-
-    def _drive_fused(self, inputs: Tensor, state: Tensor, restarts: Tensor | None) -> Tensor:
-        units = self.packed()
-        settled = units._replace(leak_rate=np.ones_like(units.leak_rate))
-        values, before = inputs.contiguous().numpy(force=True), state.numpy(force=True)
-        n_series, n_steps, _ = values.shape
-        fresh = np.zeros((n_series, n_steps), bool)
-        if restarts is not None:
-            fresh[:] = restarts.numpy()
-        pairs = _kernels.pad_units(np.stack([before, before], axis=1))
-        states = np.empty((n_series, n_steps, self.n_units), values.dtype)
-        block = max(1, _kernels.WORK_PER_CALL // units.work_per_step)
-        for start in range(0, n_steps, block):
-
-            def run(i: int, rows: slice = slice(start, start + block)) -> None:
-                at = (i, rows)
-                _kernels.drive(units, settled, values[at], fresh[at], pairs[i], states[at])
-
-            in_threads(run, range(n_series))
-        return torch.from_numpy(states)
+    def _check_state(self) -> None:
+        self._weights().per_unit().check(not self.row_starts.is_meta)
 
 
 def _leak_rates(leak_rate: float | Sequence[float] | Tensor, uniform: np.ndarray) -> np.ndarray:
