@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def betti_curves(
     rips: RipsFiltration, scales: Any, *, persistence: float = 0.0, ax: Axes | None = None
 ) -> Axes:
     """The Betti numbers of each dimension, from each scale a to a + ``persistence``."""
-    ax = _curves(rips, scales, persistence, 0, "β", ax)
+    ax = _curves(rips.betti, rips.max_dim, scales, persistence, "β", ax)
     ax.set_ylabel("Betti number")
     ax.locator_params(axis="y", integer=True)
     return ax
@@ -56,16 +57,22 @@ def eigenvalue_curves(
     rips: RipsFiltration, scales: Any, *, persistence: float = 0.0, ax: Axes | None = None
 ) -> Axes:
     """The smallest nonzero eigenvalue of each dimension, which changes where no hole does."""
-    ax = _curves(rips, scales, persistence, 1, "λ", ax)
+    ax = _curves(rips.smallest_eigenvalue, rips.max_dim, scales, persistence, "λ", ax)
     ax.set_ylabel("smallest nonzero eigenvalue")
     return ax
 
 
 def _curves(
-    rips: RipsFiltration, scales: Any, persistence: float, which: int, symbol: str, ax: Axes | None
+    read: Callable[..., float],
+    max_dim: int,
+    scales: Any,
+    persistence: float,
+    symbol: str,
+    ax: Axes | None,
 ) -> Axes:
+    check_number("persistence", persistence, 0)
     scales = np.sort(as_array("scales", scales, (1,), "(n,)"))
-    curves = [rips.curves(dim, scales, persistence)[which] for dim in range(rips.max_dim + 1)]
+    curves = [[read(dim, a, a + persistence) for a in scales] for dim in range(max_dim + 1)]
     ax = get_axes(ax)
     for dim, curve in enumerate(curves):
         ax.step(scales, curve, where="post", label=f"${symbol}_{{{dim}}}$")

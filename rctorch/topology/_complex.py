@@ -1,5 +1,8 @@
 """Building a Rips complex with gudhi, once it is known to be small enough."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 from scipy.spatial import KDTree
@@ -8,6 +11,7 @@ from scipy.special import comb
 from rctorch._checks import import_extra
 
 _TRIALS = 400
+_PRIME = 251  # ranks modulo a prime are the real ones, unless the complex has torsion of that order
 
 
 def rips_edges(
@@ -51,10 +55,10 @@ def estimate_cliques(adjacency: scipy.sparse.csr_array, size: int) -> float:
     return total / _TRIALS
 
 
-def rips_simplices(
+def rips_tree(
     n_points: int, pairs: np.ndarray, lengths: np.ndarray, top_dim: int, limits: tuple[float, int]
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Per dimension up to ``top_dim``: sorted vertices and birth scales, in order of birth."""
+) -> Any:
+    """gudhi's tree of all simplices up to ``top_dim``."""
     both_ways = np.concatenate([pairs, pairs[:, ::-1]]).T
     adjacency = scipy.sparse.csr_array(
         (np.ones(both_ways.shape[1], bool), tuple(both_ways)), shape=(n_points, n_points)
@@ -67,6 +71,11 @@ def rips_simplices(
     tree.insert_batch(np.arange(n_points)[None], np.zeros(n_points))
     tree.insert_batch(pairs.T, lengths)
     tree.expansion(top_dim)
+    return tree
+
+
+def list_simplices(tree: Any, top_dim: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each dimension: sorted vertices and birth scales, in order of birth."""
     vertices: list[list[int]] = [[] for _ in range(top_dim + 1)]
     births: list[list[float]] = [[] for _ in range(top_dim + 1)]
     for simplex, birth in tree.get_filtration():
@@ -78,21 +87,53 @@ def rips_simplices(
     ]
 
 
-def boundary_matrix(simplices: np.ndarray, faces: np.ndarray) -> scipy.sparse.csc_array:
+def list_faces(simplices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """For each simplex, in column i, the row of ``faces`` that lacks its vertex i."""
+    without = np.stack([np.delete(simplices, i, 1) for i in range(simplices.shape[1])], axis=1)
+    return _locate(without, faces)
+
+
+def boundary_matrix(faces: np.ndarray, n_faces: int) -> scipy.sparse.csc_array:
     """∂[v_0 ... v_q] = Σ_i (-1)^i [v_0 ... v_q without v_i] (Eq. 5), as (faces, simplices)."""
+    n_simplices, size = faces.shape
+    signs = np.tile((-1.0) ** np.arange(size), n_simplices)
+    starts = size * np.arange(n_simplices + 1)
+    return scipy.sparse.csc_array((signs, faces.flatten(), starts), shape=(n_faces, n_simplices))
+
+
+def persistence_pairs(tree: Any, simplices: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For each dimension, ``(2, n)``: the faces that open holes, and the simplices that fill them.
+
+    These are the pivots of the reduced boundary matrix, so they give the rank of any of its
+    lower left blocks.
+    """
+    tree.compute_persistence(_PRIME, min_persistence=-1)
+    opening: list[list[int]] = [[] for _ in simplices]
+    filling: list[list[int]] = [[] for _ in simplices]
+    for face, simplex in tree.persistence_pairs():
+        if simplex:
+            opening[len(face)] += face
+            filling[len(face)] += simplex
+
+    def places(flat: list[int], dim: int) -> np.ndarray:
+        return _locate(np.sort(np.reshape(flat, (-1, dim + 1))), simplices[dim])
+
+    dims = range(1, len(simplices))
+    pairs = [np.stack([places(opening[dim], dim - 1), places(filling[dim], dim)]) for dim in dims]
+    return [np.empty((2, 0), np.intp), *pairs]
+
+
+def _locate(wanted: np.ndarray, simplices: np.ndarray) -> np.ndarray:
+    """The row of ``simplices`` that equals each row of ``wanted``."""
 
     def keys(rows: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(rows, ">u4").view(f"S{4 * rows.shape[1]}")[:, 0]
+        if size * n_bits < 64:  # numbers sort much faster than strings
+            return rows.astype(np.int64, copy=False) @ (1 << n_bits * np.arange(size))
+        return np.ascontiguousarray(rows, ">u4").view(f"S{4 * size}")[..., 0]
 
-    n_simplices, size = simplices.shape
-    order = np.argsort(keys(faces))
-    known = keys(faces)[order]
-    rows = [order[np.searchsorted(known, keys(np.delete(simplices, i, 1)))] for i in range(size)]
-    signs = np.tile((-1.0) ** np.arange(size), n_simplices)
-    columns = np.repeat(np.arange(n_simplices), size)
-    return scipy.sparse.csc_array(
-        (signs, (np.stack(rows, axis=1).ravel(), columns)), shape=(len(faces), n_simplices)
-    )
+    size, n_bits = simplices.shape[1], int(simplices.max(initial=0)).bit_length()
+    order = np.argsort(known := keys(simplices))
+    return order[np.searchsorted(known[order], keys(wanted))]
 
 
 def _check_size(n_simplices: float, max_scale: float, max_simplices: int) -> None:

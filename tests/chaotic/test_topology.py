@@ -1,16 +1,17 @@
 """Persistent Laplacians against their definition, closed forms, gudhi and petls."""
 
-import gudhi
 import numpy as np
 import pytest
 import scipy.linalg
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.spatial.transform import Rotation
 
-from rctorch.topology import RipsFiltration, _complex
+from rctorch.topology import RipsFiltration, _complex, _spectra
+
+gudhi = pytest.importorskip("gudhi")
 
 SEEDS, SIZES = st.integers(0, 9999), st.integers(1, 26)
 SCALES = st.lists(st.floats(0, 1.5), min_size=2, max_size=2).map(sorted)
@@ -39,6 +40,48 @@ def test_laplacians_and_spectra_follow_the_definition(seed, n, scales):
         np.testing.assert_allclose(
             rips.spectrum(dim, a, b), np.linalg.eigvalsh(expected), atol=1e-9
         )
+        nonzero = [value for value in np.linalg.eigvalsh(expected) if value > 1e-9]
+        assert rips.betti(dim, a, b) == len(expected) - len(nonzero)
+        smallest = min(nonzero, default=np.nan)
+        np.testing.assert_allclose(rips.smallest_eigenvalue(dim, a, b), smallest, rtol=1e-7)
+
+
+@pytest.mark.parametrize("persistence", [0, 0.15])
+@pytest.mark.parametrize("cloud", ["sphere", "lattice"])
+def test_curves_agree_with_whole_spectra(cloud, persistence):
+    lattice = 0.3 * np.argwhere(np.ones((4, 4, 3)))  # many ties, and repeated eigenvalues
+    rips = RipsFiltration(sphere(120, 1) if cloud == "sphere" else lattice, 2, 0.6)
+    scales = np.linspace(0.1, 0.45, 8)
+    for dim in range(3):
+        spectra = [rips.spectrum(dim, a, a + persistence) for a in scales]
+        betti, smallest = rips.curves(dim, scales, persistence)
+        assert betti.tolist() == [np.sum(values == 0) for values in spectra]
+        expected = [min(values[values > 0], default=np.nan) for values in spectra]
+        np.testing.assert_allclose(smallest, expected, rtol=1e-7)
+
+
+def test_curves_need_no_dense_matrix_and_tell_a_tiny_eigenvalue_from_zero(monkeypatch):
+    monkeypatch.setattr(_spectra, "_products", lambda *_: pytest.fail("a dense matrix was built"))
+    n = 12_000
+    side = 1.001 * 2 * np.sin(np.pi / n)
+    betti, smallest = RipsFiltration(polygon(n), 1, side).curves(0, [side / 2, side])
+    assert betti.tolist() == [n, 1]
+    np.testing.assert_allclose(smallest, [np.nan, 4 * np.sin(np.pi / n) ** 2], rtol=1e-6)
+
+
+def test_distances_with_rounding_give_the_complex_of_exact_ones():
+    points = sphere(40, 0)
+    chords, single = cdist(points, points), torch.tensor(points).float()
+    for rounded, exact in [
+        (1 - points @ points.T, chords**2 / 2),
+        (cdist(points, points, "cosine"), chords**2 / 2),
+        (1 - np.corrcoef(points), squareform(pdist(points, "correlation"))),
+        (torch.cdist(single, single), chords),
+    ]:
+        found, expected = (
+            RipsFiltration(d, 0, 0.6, metric="precomputed") for d in (rounded, exact)
+        )
+        np.testing.assert_allclose(found.laplacian(0, 0.6), expected.laplacian(0, 0.6))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -118,7 +161,7 @@ def test_the_size_limit_is_close_to_the_true_size():
     [
         (lambda: RipsFiltration([[0, np.nan]]), "NaN"),
         (lambda: RipsFiltration(polygon(4), max_dim=-1), "max_dim"),
-        (lambda: RipsFiltration(polygon(4), metric="precomputed"), "square, symmetric"),
+        (lambda: RipsFiltration(abs(polygon(4)), metric="precomputed"), "square matrix"),
         (lambda: RipsFiltration(polygon(4), 1, 1).spectrum(2, 1), "max_dim=1"),
         (lambda: RipsFiltration(polygon(4), 1, 1).spectrum(1, 1, 0.5), "a <= b"),
         (lambda: RipsFiltration(polygon(4), 1, 1).curves(1, [1], 0.5), "larger max_scale"),
