@@ -18,31 +18,58 @@ from rctorch.estimators._storage import SavedEstimator
 
 
 class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
-    """Classify sequences, such as those of ``TEPCTransformer(output="trajectories")``.
+    r"""Classify sequences, such as those of ``TEPCTransformer(output="trajectories")``.
 
-    X is ``(n, steps, channels)``, or ``(n, steps)`` for one channel. Training stops early on a
-    stratified part of the rows given to ``fit``, and keeps the best epoch.
+    A recurrent network reads a sequence :math:`x_1, \dots, x_T` step by step, and updates a hidden
+    state :math:`h_t = \mathrm{cell}(h_{t-1}, x_t)`. The probabilities of the classes are
+
+    .. math:: p = \mathrm{softmax}\Big(b + \sum_t W_t h_t\Big).
+
+    Training minimises the cross-entropy. Some rows of each class are held out, and the weights
+    that predict those best are kept.
 
     Parameters
     ----------
     cell : {"lstm", "rnn"}
+        A long short-term memory, or a plain tanh network.
     n_units : int
+        The size of the hidden state.
     learning_rate : float
+        That of the AdamW optimiser.
     batch_size : int
+        The rows in one step of training.
     max_epochs : int
+        The most passes over the training rows.
     patience : int
-        Epochs with no better validation loss, after which training stops.
+        Training stops after this many passes bring no better loss on the held-out rows.
     validation_fraction : float
+        The share of rows that is held out.
     device : str
+        "cpu", or a CUDA card.
     random_state : int, generator or None
+        Seeds the first weights, the held-out rows and the batches.
     verbose : bool
+        Show a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray
+        The labels, sorted.
     network_ : torch.nn.Module
+        It maps sequences to logits.
     validation_losses_ : list of float
-        The cross-entropy on the held-out rows after each epoch.
+        The cross-entropy on the held-out rows after each pass.
+
+    References
+    ----------
+    Hochreiter and Schmidhuber, Neural Computation 9, 1735 (1997).
+
+    Examples
+    --------
+    >>> X = np.outer(np.linspace(-1, 1, 40), range(5))
+    >>> y = np.repeat(["falling", "rising"], 20)
+    >>> TrajectoryClassifier(max_epochs=20).fit(X, y).predict([[0, 1, 2, 3, 4]]).tolist()
+    ['rising']
     """
 
     def __init__(
@@ -71,7 +98,20 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any) -> "TrajectoryClassifier":
-        """Train on the sequences X and their labels y."""
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array of shape (n, steps, channels) or (n, steps)
+            The sequences.
+        y : array of shape (n,)
+            Their labels.
+
+        Returns
+        -------
+        TrajectoryClassifier
+            This classifier.
+        """
         check_choice("cell", self.cell, CELLS)
         check_number("n_units", self.n_units, 1, 4096, integer=True)
         for name in ("batch_size", "max_epochs", "patience"):
@@ -110,7 +150,18 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
         return self
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each class in ``classes_``; a tensor if X is one."""
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X : array of shape (n, steps, channels) or (n, steps)
+            The sequences.
+
+        Returns
+        -------
+        array of shape (n, n_classes)
+            In the order of ``classes_``; a tensor if X is one.
+        """
         check_is_fitted(self)
         rows = validate_data(self, to_host(X), reset=False, allow_nd=True, dtype=np.float64)
         sequences = _as_sequences(rows, self.network_.mean.device)
@@ -122,14 +173,40 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
         return like_input(self.network_.logits(sequences).softmax(dim=1), X)
 
     def predict(self, X: Any) -> Any:
-        """The most probable class; a tensor if X is one and the labels are numbers."""
+        """The most probable class.
+
+        Parameters
+        ----------
+        X : array of shape (n, steps, channels) or (n, steps)
+            The sequences.
+
+        Returns
+        -------
+        array of shape (n,)
+            A tensor if X is one and the labels are numbers.
+        """
         best = to_host(self.predict_proba(X)).argmax(axis=1)
         labels = self.classes_[best]
         as_tensor = isinstance(X, torch.Tensor) and labels.dtype.kind in "biuf"
         return like_input(torch.from_numpy(labels), X) if as_tensor else labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are classified correctly."""
+        """The share of rows that are classified correctly.
+
+        Parameters
+        ----------
+        X : array of shape (n, steps, channels) or (n, steps)
+            The sequences.
+        y : array of shape (n,)
+            Their labels.
+        sample_weight : array of shape (n,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
         return super().score(to_host(X), to_host(y), to_host(sample_weight))
 
     def _fitted_state(self) -> dict[str, Any]:

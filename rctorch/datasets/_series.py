@@ -11,8 +11,17 @@ _LIN = "Lin, Lu, Di and Tang, Nature Communications (2024), doi:10.1038/s41467-0
 def fetch_talin() -> Bunch:
     """130,000 end-to-end lengths of one talin molecule that folds and unfolds.
 
-    The states lie near 11.3 and 29.4. Returns ``data``, ``dt`` (1: time is in samples) and
-    ``credit``.
+    The states lie near 11.3 and 29.4.
+
+    Returns
+    -------
+    Bunch
+        ``data``, ``dt`` (1, since time is in samples) and ``credit``.
+
+    Examples
+    --------
+    >>> fetch_talin().data.shape  # doctest: +SKIP
+    (130000,)
     """
     data = np.load(fetch_file("series/talin.npy"))
     return Bunch(data=data, dt=1.0, credit=f"{_LIN}, and their reference 6")
@@ -21,7 +30,15 @@ def fetch_talin() -> Bunch:
 def fetch_lorenz63_forced() -> Bunch:
     """The 100,000-step path of Lin et al.'s Example 2, a bistable system forced by Lorenz-63.
 
-    Returns ``data``, ``dt`` (0.01) and ``credit``.
+    Returns
+    -------
+    Bunch
+        ``data``, ``dt`` (0.01) and ``credit``.
+
+    Examples
+    --------
+    >>> fetch_lorenz63_forced().data.shape  # doctest: +SKIP
+    (100000,)
     """
     return Bunch(data=np.load(fetch_file("series/lorenz63_forced.npy")), dt=0.01, credit=_LIN)
 
@@ -29,7 +46,15 @@ def fetch_lorenz63_forced() -> Bunch:
 def fetch_ion_channel() -> Bunch:
     """10,001 patch-clamp samples, with levels near -0.8 and 1.2, and rarely 3.
 
-    Returns ``data``, ``dt`` (1: time is in samples) and ``credit``.
+    Returns
+    -------
+    Bunch
+        ``data``, ``dt`` (1, since time is in samples) and ``credit``.
+
+    Examples
+    --------
+    >>> fetch_ion_channel().data.shape  # doctest: +SKIP
+    (10001,)
     """
     return Bunch(
         data=np.loadtxt(fetch_file("series/ion_channel.csv"), encoding="utf-8-sig"),
@@ -41,8 +66,18 @@ def fetch_ion_channel() -> Bunch:
 def fetch_ngrip() -> Bunch:
     """-ln(calcium in ng/g) in the NGRIP Greenland ice core, as 4,985 ten-year means.
 
-    High values are the mild interstadials. Returns ``data`` (oldest first, NaN where calcium
-    was not measured), ``age`` (years before present), ``dt`` (10 years) and ``credit``.
+    High values are the mild periods, the interstadials.
+
+    Returns
+    -------
+    Bunch
+        ``data`` (oldest first, and NaN where calcium was not measured), ``age`` (years before
+        present), ``dt`` (10 years) and ``credit``.
+
+    Examples
+    --------
+    >>> fetch_ngrip().data.shape  # doctest: +SKIP
+    (4985,)
     """
     lines = fetch_file("series/ngrip.csv").read_text(encoding="utf-8").splitlines()
     rows = [line for line in lines if not line.startswith("#")]

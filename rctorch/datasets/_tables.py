@@ -12,9 +12,22 @@ from rctorch.datasets._download import fetch_file
 def fetch_bonn_eeg(sets: str = "ABCDE") -> Bunch:
     """Single-channel EEG signals from the University of Bonn, 100 in each of the ``sets``.
 
-    A and B are healthy, C and D lie between seizures, and E is seizures; ``sets="BDE"`` is the
-    usual three-class task. Returns ``data`` ``(n, 4097)``, ``target`` (each signal's letter),
-    ``dt`` (seconds) and ``credit``.
+    Parameters
+    ----------
+    sets : str
+        A and B are healthy, C and D lie between seizures, and E is seizures. "BDE" is the usual
+        task with three classes.
+
+    Returns
+    -------
+    Bunch
+        ``data`` of shape ``(n, 4097)``, ``target`` (each signal's letter), ``dt`` (seconds) and
+        ``credit``.
+
+    Examples
+    --------
+    >>> fetch_bonn_eeg("BDE").data.shape  # doctest: +SKIP
+    (300, 4097)
     """
     if not sets or not set(sets) <= set("ABCDE"):
         raise ValueError(f"sets must be letters out of 'ABCDE', such as 'BDE'; got {sets!r}.")
@@ -32,8 +45,16 @@ def fetch_bonn_eeg(sets: str = "ABCDE") -> Bunch:
 def fetch_coil20() -> Bunch:
     """20 objects seen from 72 angles each, as 32 x 32 grey images.
 
-    Returns ``data`` ``(1440, 1024)`` in [0, 1], ``images`` (the same, upright, as
-    ``(1440, 32, 32)``), ``target`` (1 to 20) and ``credit``.
+    Returns
+    -------
+    Bunch
+        ``data`` of shape ``(1440, 1024)``, from 0 to 1; ``images``, which are the same upright, as
+        ``(1440, 32, 32)``; ``target`` (1 to 20); and ``credit``.
+
+    Examples
+    --------
+    >>> fetch_coil20().images.shape  # doctest: +SKIP
+    (1440, 32, 32)
     """
     arrays = loadmat(fetch_file("features/coil20.mat"))
     data = np.ascontiguousarray(arrays["X"])
@@ -48,8 +69,16 @@ def fetch_coil20() -> Bunch:
 def fetch_chu() -> Bunch:
     """Single-cell expression of 100 genes in 758 differentiating stem cells (GSE75748).
 
-    Returns ``data`` ``(758, 100)``, ``target`` (hours since the start: 0, 12, 24, 36, 72 or 96)
-    and ``credit``.
+    Returns
+    -------
+    Bunch
+        ``data`` of shape ``(758, 100)``, ``target`` (hours since the start: 0, 12, 24, 36, 72 or
+        96) and ``credit``.
+
+    Examples
+    --------
+    >>> fetch_chu().data.shape  # doctest: +SKIP
+    (758, 100)
     """
     return Bunch(
         data=np.loadtxt(fetch_file("features/chu_expression.txt")).T.copy(),

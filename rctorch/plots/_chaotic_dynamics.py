@@ -19,9 +19,29 @@ def trajectories(
 ) -> Axes:
     """One variable of every node against time.
 
-    ``states`` is ``(time, n_nodes, n_variables)``, as ``OscillatorNetwork`` returns it, or
-    ``(time, n_nodes)``. ``kind`` is "lines" or "image", in which synchrony shows as vertical
-    stripes; "auto" draws lines for up to 20 nodes.
+    Parameters
+    ----------
+    states : array of shape (time, n_nodes, n_variables) or (time, n_nodes)
+        As ``OscillatorNetwork`` returns them.
+    dt : float
+        The time between two states.
+    variable : int
+        Which variable to show; 0 is x.
+    kind : {"auto", "lines", "image"}
+        In an image each node is a row, so synchrony shows as vertical stripes. "auto" draws lines
+        for up to 20 nodes.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> len(trajectories(np.sin(np.outer(range(100), [0.1, 0.2])), dt=0.02).lines)
+    2
     """
     check_number("dt", dt, 0, above=True)
     check_choice("kind", kind, ["auto", "lines", "image"])
@@ -43,7 +63,27 @@ def trajectories(
 def phase_portrait(
     states: Any, *, variables: tuple[int, int] = (0, 2), ax: Axes | None = None
 ) -> Axes:
-    """Two variables against each other: ``(time, n_variables)``, or a curve for each node."""
+    """Two variables against each other, which shows the shape of an attractor.
+
+    Parameters
+    ----------
+    states : array of shape (time, n_variables) or (time, n_nodes, n_variables)
+        Each node gets a curve.
+    variables : (int, int)
+        The variables across and up. The default is x and z.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> phase_portrait(np.sin(np.outer(range(100), [0.1, 0.2, 0.3]))).get_ylabel()
+    'z'
+    """
     states = as_array(
         "states", states, (2, 3), "(time, n_variables) or (time, n_nodes, n_variables)"
     )

@@ -22,8 +22,26 @@ def filtration(
 ) -> Axes:
     """One step of the Rips filtration: the edges up to ``scale`` long, and their triangles.
 
-    Distances use all columns of ``points``, and the picture the first two. Pass
-    ``triangles=False`` for the graph alone, which is what couples the oscillators.
+    Parameters
+    ----------
+    points : array of shape (n, d)
+        Distances use all the columns, and the picture shows the first two.
+    scale : float
+        The longest edge.
+    triangles : bool
+        False draws the graph alone, which is what couples the oscillators.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> filtration([[0, 0], [1, 0], [0, 1]], 1.5).get_title()
+    'scale 1.5'
     """
     from matplotlib.collections import LineCollection, PolyCollection
 
@@ -46,7 +64,31 @@ def filtration(
 def betti_curves(
     rips: RipsFiltration, scales: Any, *, persistence: float = 0.0, ax: Axes | None = None
 ) -> Axes:
-    """The Betti numbers of each dimension, from each scale a to a + ``persistence``."""
+    """The number of holes of each dimension, against the scale.
+
+    Parameters
+    ----------
+    rips : RipsFiltration
+        Each of its dimensions gets a curve.
+    scales : array of shape (m,)
+        The scales a.
+    persistence : float
+        Each value is taken from a to a + ``persistence``.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> from rctorch.topology import RipsFiltration
+    >>> square = RipsFiltration([[0, 0], [1, 0], [1, 1], [0, 1]])
+    >>> betti_curves(square, [0.5, 1.2, 1.5]).lines[1].get_ydata().tolist()
+    [0, 1, 0]
+    """
     ax = _curves(rips.betti, rips.max_dim, scales, persistence, "β", ax)
     ax.set_ylabel("Betti number")
     ax.locator_params(axis="y", integer=True)
@@ -56,7 +98,31 @@ def betti_curves(
 def eigenvalue_curves(
     rips: RipsFiltration, scales: Any, *, persistence: float = 0.0, ax: Axes | None = None
 ) -> Axes:
-    """The smallest nonzero eigenvalue of each dimension, which changes where no hole does."""
+    """The smallest nonzero eigenvalue of each Laplacian, against the scale.
+
+    Parameters
+    ----------
+    rips : RipsFiltration
+        Each of its dimensions gets a curve.
+    scales : array of shape (m,)
+        The scales a.
+    persistence : float
+        Each value is taken from a to a + ``persistence``.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        The plot.
+
+    Examples
+    --------
+    >>> from rctorch.topology import RipsFiltration
+    >>> square = RipsFiltration([[0, 0], [1, 0], [1, 1], [0, 1]])
+    >>> eigenvalue_curves(square, [1.2, 1.5]).lines[0].get_ydata().round(6).tolist()
+    [2.0, 4.0]
+    """
     ax = _curves(rips.smallest_eigenvalue, rips.max_dim, scales, persistence, "λ", ax)
     ax.set_ylabel("smallest nonzero eigenvalue")
     return ax
