@@ -8,7 +8,7 @@ from sklearn.model_selection import BaseCrossValidator, KFold, TimeSeriesSplit
 
 from rctorch._backend import to_host
 from rctorch._checks import check_number
-from rctorch.series._reading import _holds_recordings
+from rctorch.series import holds_recordings
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -47,7 +47,7 @@ class SeriesSplit(BaseCrossValidator):
 
 def is_several(X: Any) -> bool:
     """Whether the first axis of X runs over recordings, and not over time."""
-    return getattr(X, "ndim", 0) == 3 or _holds_recordings(X)
+    return getattr(X, "ndim", 0) == 3 or holds_recordings(X)
 
 
 def check_time_order(splits: list[Split]) -> None:

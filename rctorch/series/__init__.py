@@ -1,16 +1,20 @@
 """Recordings as users hold them, turned into one array with its gap-free stretches."""
 
 from rctorch.series._coordinates import Coordinates, Periodic, read_periods
-from rctorch.series._reading import Recordings, read_recordings
+from rctorch.series._reading import Recordings, holds_recordings, read_recordings
 from rctorch.series._screening import screen
-from rctorch.series._series import Series
+from rctorch.series._series import EPOCH, Series
+from rctorch.series._timing import sampling_interval
 
 __all__ = [
+    "EPOCH",
     "Coordinates",
     "Periodic",
     "Recordings",
     "Series",
+    "holds_recordings",
     "read_periods",
     "read_recordings",
+    "sampling_interval",
     "screen",
 ]

@@ -1,6 +1,6 @@
 """Read one recording or several, from arrays, tables and tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from rctorch._backend import to_host
-from rctorch.series._series import Series
-
-_NO_ROWS = np.zeros(0, np.int64)
+from rctorch.series._series import EPOCH, Series
+from rctorch.series._timing import IndexStep, common_step, read_index
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,7 @@ class Recordings:
     layout: Literal["single", "stack", "list"]
     names: list[Any] | None  # the columns of a table
     device: torch.device | None  # set if tensors came in
+    step: IndexStep | None = None  # of a time index
 
     def column(self, index: int) -> str:
         """How to call a column in a message."""
@@ -45,7 +45,7 @@ def read_recordings(X: Any) -> Recordings:
     A row with NaN, a masked row, and a hole in an evenly spaced pandas index are gaps. Nested plain
     lists of equal length are one table, with a row per time step.
     """
-    several = _holds_recordings(X)
+    several = holds_recordings(X)
     items = list(X) if several else [X]
     names = [list(item.columns) for item in items if hasattr(item, "columns")]
     if any(other != names[0] for other in names):
@@ -65,19 +65,28 @@ def read_recordings(X: Any) -> Recordings:
         )
     values = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
     starts = np.cumsum([0, *sizes[:-1]])
-    holes = [start + _index_breaks(item) for start, item in zip(starts, items, strict=False)]
-    series = Series.from_breaks(values, np.concatenate([starts, *holes]))
+    ticks, steps = zip(*map(read_index, items), strict=True)
+    series = Series.from_breaks(values, starts)
+    if any(own is not None for own in ticks):
+        own_clocks = (np.arange(n) if t is None else t for t, n in zip(ticks, sizes, strict=True))
+        clock = np.concatenate([own + number * EPOCH for number, own in enumerate(own_clocks)])
+        series = Series.from_breaks(values, np.flatnonzero(np.diff(clock) != 1) + 1)
+        series = replace(series, clock=clock)
     if not np.isfinite(series.extremes).all():
-        series = Series.from_mask(values, _valid_rows(values), series.segments[:, 0])
+        _refuse_padded_rows(values)
+        series = series.only(_valid_rows(values))
     if not series.n_samples:
         raise ValueError(
             "X has no complete row: every one holds a NaN. Drop any column that is empty."
         )
     device = items[0].device if isinstance(items[0], torch.Tensor) else None
-    return Recordings(series, sizes, layout, names[0] if names else None, device)
+    return Recordings(
+        series, sizes, layout, names[0] if names else None, device, common_step(steps)
+    )
 
 
-def _holds_recordings(X: Any) -> bool:
+def holds_recordings(X: Any) -> bool:
+    """Whether ``X`` is a list of recordings, and not one."""
     ragged = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
     if not (isinstance(X, list | tuple) or ragged) or not len(X):
         return False
@@ -125,28 +134,11 @@ def _valid_rows(values: NDArray[np.floating]) -> NDArray[np.bool_]:
     return ~np.isnan(values).any(axis=1)
 
 
-def _index_breaks(item: Any) -> NDArray[np.int64]:
-    """The rows before which a pandas index skips steps, or starts again."""
-    index: Any = getattr(item, "index", None)
-    if hasattr(index, "to_timestamp"):
-        index = index.to_timestamp()
-    kind = getattr(getattr(index, "dtype", None), "kind", "O")
-    if kind not in "iufmM" or len(index) < 3:
-        return _NO_ROWS
-    times = index.asi8 if kind in "mM" else index.to_numpy(np.float64 if kind == "f" else np.int64)
-    steps = np.diff(times).astype(np.float64)
-    usual = np.quantile(steps, 0.5, method="nearest")
-    if usual < 0 and kind in "mM":
-        raise ValueError("The time index of X runs backwards. Use X.sort_index().")
-    with np.errstate(divide="ignore", invalid="ignore"):
-        multiples = steps / usual
-    # The tolerance admits calendar months, and the jitter of a clock.
-    regular = np.abs(multiples - 1) <= 0.2
-    stray = ~(np.abs(multiples - multiples.round()) <= 0.2) | (multiples.round() < 1)
-    if regular.mean() < 0.6 or np.count_nonzero(stray) > max(2, 0.05 * len(steps)):
+def _refuse_padded_rows(values: NDArray[np.floating]) -> None:
+    missing = np.isnan(values)
+    is_padded = missing[:, -1].any() and (missing[:, 1:] >= missing[:, :-1]).all()
+    if is_padded and len(np.unique(missing.sum(axis=1))) > 2 and values.shape[1] >= 16:
         raise ValueError(
-            f"The index of X is unevenly spaced or out of order: {1 - regular.mean():.0%} of its "
-            "steps differ from the usual one. Resample to an even grid with NaN for gaps, or pass "
-            "X.to_numpy() if the rows are evenly spaced in time after all."
+            "The rows of X end in NaN at different places, like recordings padded to one length. "
+            "Rows must be time steps: pass list(X) if each row is a recording."
         )
-    return np.flatnonzero(~regular) + 1

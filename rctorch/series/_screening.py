@@ -92,5 +92,4 @@ def _without_spikes(series: Series) -> Series:
         f"({series.values[at[0]].tolist()}). They are treated as gaps; set them to NaN to say so.",
         stacklevel=4,
     )
-    valid = ~spikes & np.isfinite(series.values).all(axis=1)
-    return Series.from_mask(series.values, valid, series.segments[:, 0])
+    return series.only(~spikes)

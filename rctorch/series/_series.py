@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from scipy.ndimage import uniform_filter1d
 
 from rctorch._backend import streamed
 
+EPOCH = 2**40
 _PORTION_PIECES = 8
 _VALUES_AT_ONCE = 2**19  # so that the second pass finds them in the cache
 _FOLD = 1024
@@ -36,11 +38,15 @@ def _extremes(values: NDArray[np.floating]) -> list[NDArray[np.floating]]:
 class Series:
     """``values`` ``(n, d)``, and ``segments`` ``(S, 2)``: each stretch's start and stop row.
 
-    Rows outside the segments are gaps, and their values mean nothing.
+    Rows outside the segments are gaps, and their values mean nothing. ``controls`` ``(n, k)`` are
+    known inputs. ``clock`` ``(n,)`` is each row's time in steps, plus ``EPOCH`` times the number of
+    its recording; without it, every stretch is a recording of its own.
     """
 
     values: NDArray[np.floating]
     segments: NDArray[np.int64]
+    controls: NDArray[np.floating] | None = None
+    clock: NDArray[np.int64] | None = None
 
     @classmethod
     def from_paths(cls, paths: NDArray[np.floating]) -> "Series":
@@ -55,14 +61,21 @@ class Series:
         edges = np.unique(np.concatenate([[0, len(values)], breaks])).astype(np.int64)
         return cls(values, np.stack([edges[:-1], edges[1:]], axis=1))
 
-    @classmethod
-    def from_mask(
-        cls, values: NDArray[np.floating], valid: NDArray[np.bool_], breaks: NDArray[np.int64]
-    ) -> "Series":
-        """The stretches of ``valid`` rows, also cut before each row in ``breaks``."""
+    def only(self, valid: NDArray[np.bool_]) -> "Series":
+        """With gaps at the rows that are not ``valid``."""
+        rows, inside = np.arange(len(valid)), np.zeros(len(valid), bool)
+        inside[self.rows()] = True
+        valid = valid & inside
         changes = np.flatnonzero(valid[1:] != valid[:-1]) + 1
-        segments = cls.from_breaks(values, np.append(changes, breaks)).segments
-        return cls(values, segments[valid[segments[:, 0]]])
+        segments = self.from_breaks(self.values, np.append(changes, self.segments[:, 0])).segments
+        clock = rows + EPOCH * self.recording_of(rows) if self.clock is None else self.clock
+        return replace(self, segments=segments[valid[segments[:, 0]]], clock=clock)
+
+    def recording_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The number of the recording that each row belongs to."""
+        if self.clock is not None:
+            return self.clock[rows] // EPOCH
+        return np.searchsorted(self.segments[:, 0], rows, side="right") - 1
 
     @property
     def n_columns(self) -> int:
@@ -123,7 +136,9 @@ class Series:
     def compact(self) -> "Series":
         """The same stretches, side by side in an array with no gap rows."""
         stops = self.lengths.cumsum()
-        return Series(self.samples(), np.stack([stops - self.lengths, stops], axis=1))
+        parts = (self.controls, self.clock)
+        beside: list[Any] = [x if x is None else replace(self, values=x).samples() for x in parts]
+        return Series(self.samples(), np.stack([stops - self.lengths, stops], axis=1), *beside)
 
     def portion(self, at_most: int) -> "Series":
         """A compact series of ``at_most`` samples, in a few pieces spread over the whole."""
@@ -133,7 +148,7 @@ class Series:
         size = at_most // _PORTION_PIECES
         starts = np.linspace(0, whole.n_samples - size, _PORTION_PIECES).astype(np.int64)
         pieces = [whole.between(start, start + size).segments for start in starts]
-        return Series(whole.values, np.concatenate(pieces)).compact()
+        return replace(whole, segments=np.concatenate(pieces)).compact()
 
     def averaged(self, window: int) -> "Series":
         """The centred moving average, wherever a whole window fits within a stretch."""
