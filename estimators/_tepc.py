@@ -9,26 +9,23 @@ import sklearn
 import torch
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from rctorch._backend import to_host
-from rctorch._checks import check_choice, check_device, check_number
+from rctorch._checks import check_choice, check_device
 from rctorch.embedding import (
     PRESETS,
     ChaoticEmbedding,
     Settings,
-    read_distances,
     state_from_format_1,
 )
 from rctorch.estimators._conversion import draw_seed, like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
-from rctorch.oscillators import as_graph
-from rctorch.proteins import CAlphas
+from rctorch.estimators._tepc_input import read_table
 
 
 class TEPCTransformer(TransformerMixin, SavedEstimator):
-    """Topology-enabled predictions from chaos: features from oscillators coupled by the data.
+    r"""Topology-enabled predictions from chaos: features from oscillators coupled by the data.
 
     ``fit`` joins the training rows into graphs at several scales, puts a chaotic oscillator on
     each row, integrates the networks and keeps their states. ``transform`` joins each row to the
@@ -38,6 +35,8 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     So a row's features depend neither on the other rows of a batch nor on the order of the
     training rows, and ``fit_transform`` equals ``fit`` then ``transform``. Duplicate training
     rows count once. No labels are used.
+
+    Node i follows :math:`\dot u_i = F(u_i) + \varepsilon \Gamma \sum_j w_{ij} (u_j - u_i)`.
 
     Parameters
     ----------
@@ -49,9 +48,10 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     metric : {"euclidean", "cosine", "correlation", "precomputed"}
         With "precomputed", X holds distances to the training rows.
     n_components : int or None
-        With more columns than this, distances are Euclidean between half-whitened principal
-        components scaled to unit length, and the metric only says how rows are normalised
-        first. None takes the metric's distances between the rows as they are.
+        Distances are Euclidean between at most this many half-whitened principal components,
+        lifted onto a sphere, and the metric only says how rows are normalised first. None takes
+        the metric's distances between the rows as they are. So does a table of up to this many
+        columns under ``geometry="spatial"`` or a given ``sigma``, which are in the data's units.
     balance_columns : bool
         If a few columns are so large that they would decide every distance, as when units differ,
         scale them down to the median deviation. Only for Euclidean samples with ``n_components``.
@@ -99,6 +99,15 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     ----------
     embedding_ : rctorch.embedding.ChaoticEmbedding
         The fitted module. Its ``settings`` have "auto" filled in.
+
+    See Also
+    --------
+    TEPCClassifier : Classifies rows from few or many labels.
+
+    References
+    ----------
+    *Machine learning predictions from unpredictable chaos*, with its authors' scripts at
+    https://github.com/kelu0124/TEPC. Equation numbers are that paper's.
 
     Examples
     --------
@@ -179,7 +188,11 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         return cls(**PRESETS[name] | changes)
 
     def fit(self, X: Any, y: Any = None) -> "TEPCTransformer":
-        """Integrate the networks of the rows of X, ``(n, columns)``. ``y`` is ignored."""
+        """Integrate the networks of the rows of X. ``y`` is ignored.
+
+        X is ``(n, columns)``, images ``(n, height, width)``, which are flattened, or an AnnData,
+        whose ``X`` is used.
+        """
         with keeping_old_fit(self):
             self._fit(X)
         return self
@@ -195,13 +208,25 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         """The features of each row, in float32 if X is, and as a tensor if X is one."""
         check_is_fitted(self)
         self._check_output()
-        rows = self._validate(X, self.embedding_.settings, reset=False)
+        rows = read_table(self, X, self.embedding_.settings.metric, reset=False)
         return _convert(self.embedding_.transform(rows, self.verbose), rows, X)
 
     def graphs(self, X: Any) -> list[scipy.sparse.csr_array]:
         """The weights from the rows of X to the training rows, one sparse matrix per scale."""
         check_is_fitted(self)
-        return self.embedding_.graphs(self._validate(X, self.embedding_.settings, reset=False))
+        return self.embedding_.graphs(
+            read_table(self, X, self.embedding_.settings.metric, reset=False)
+        )
+
+    def connectivities(self, X: Any) -> scipy.sparse.csr_matrix:
+        """A symmetric graph of the training rows X, ``(n, n)``, for Leiden or Louvain clustering.
+
+        Cluster this, and not the features. They are smoothed over neighbours, which draws each
+        group out into a thin sheet, and modularity cuts such a sheet into pieces.
+        """
+        check_is_fitted(self)
+        rows = read_table(self, X, self.embedding_.settings.metric, reset=False)
+        return scipy.sparse.csr_matrix(self.embedding_.connectivities(rows))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names such as ``scale0_replica3_mean``; for trajectories, those of the channels."""
@@ -223,28 +248,10 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
             settings, draw_seed(self.random_state), check_device(self.device)
         )
         self._check_neighbors(embedding.settings)
-        rows = self._validate(X, settings, reset=True)
+        rows = read_table(self, X, settings.metric, reset=True)
         transform_training_rows = embedding.fit(rows, self.neighbors, self.verbose)
         self.embedding_ = embedding
         return rows, transform_training_rows
-
-    def _validate(self, X: Any, settings: Settings, reset: bool) -> Any:
-        if isinstance(X, torch.Tensor) and X.layout != torch.strided:
-            X = as_graph(X).to_scipy()
-        X = X.xyz if isinstance(X, CAlphas) else X
-        _check_table(X)
-        if settings.metric == "precomputed":
-            rows = read_distances(X, square=reset)
-            validate_data(
-                self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True
-            )
-        else:
-            rows = validate_data(
-                self, to_host(X), reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32]
-            )
-        if reset and (largest := max(rows.max(), -rows.min())):
-            check_number("The largest magnitude in X", float(largest), 1e-100, 1e100)
-        return rows
 
     def _check_neighbors(self, settings: Settings) -> None:
         if self.neighbors is None:
@@ -284,20 +291,10 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         precomputed = self.metric == "precomputed"
-        tags.input_tags.sparse = not precomputed
+        tags.input_tags.sparse = tags.input_tags.three_d_array = not precomputed
         tags.input_tags.pairwise = tags.input_tags.positive_only = precomputed
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _check_table(X: Any) -> None:
-    """What scikit-learn's validation would pass over, or report without naming the column."""
-    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
-        raise ValueError("X has masked entries. Fill them first, for instance with SimpleImputer.")
-    if hasattr(X, "select_dtypes"):
-        dates = X.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns.tolist()
-        if dates:
-            raise ValueError(f"The columns {dates} hold times. Drop them, or make them numbers.")
 
 
 def _convert(result: torch.Tensor, rows: Any, X: Any) -> Any:

@@ -17,7 +17,7 @@ def robust_center(blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
     weights = [torch.ones(len(block), dtype=block.dtype, device=block.device) for block in blocks]
     for _ in range(8):
         center = _weighted_mean(blocks, weights)
-        distances = torch.cat([_distances_from(block, center) for block in blocks])
+        distances = torch.cat([distances_from(block, center) for block in blocks])
         updated = (2 - distances / (10 * distances.median() + 1e-300)).clamp(0, 1)
         if updated.equal(torch.cat(weights)):
             break
@@ -60,8 +60,9 @@ def _weighted_mean(blocks: Iterable[Tensor], weights: list[Tensor]) -> Tensor:
     return torch.stack(sums).sum(0) / torch.cat(weights).sum()
 
 
-def _distances_from(block: Tensor, center: Tensor) -> Tensor:
+def distances_from(block: Tensor, center: Tensor, center_rows: bool = False) -> Tensor:
     if not block.is_sparse:
         return (block - center).norm(dim=1)
-    cross = (block @ center[:, None])[:, 0]
-    return (squared_norms(block) - 2 * cross + center @ center).clamp(min=0).sqrt()
+    cross, sums = (block @ torch.stack([center, torch.ones_like(center)], dim=1)).unbind(1)
+    along_ones = center_rows * (sums - center.sum()).square() / len(center)
+    return (squared_norms(block) - 2 * cross + center @ center - along_ones).clamp(min=0).sqrt()

@@ -62,6 +62,18 @@ def rank_distances(distances: Tensor, ranks: Sequence[int]) -> tuple[Tensor, Ten
     return present, distances.gather(1, outer).lerp(distances.gather(1, inner), excess)
 
 
+def fit_sparseness(distances: Tensor, left_out: Tensor) -> tuple[Tensor, float]:
+    """How welcome each point is as a neighbour, and the median distance between nearest points.
+
+    It is the point's mean distance s to its five nearest, over median(s)² + ``left_out``, the
+    squared length that its coordinates miss: a row that is mostly noise is a poor guide to others.
+    """
+    local = rank_distances(distances, range(1, 6))[1]
+    spacing, local = max(float(local[:, 0].median()), _TINY), local.mean(1)
+    sparseness = local / (local.median().square() + left_out).clamp(min=_TINY)
+    return (sparseness / sparseness.median().clamp(min=_TINY)).clamp(min=1e-6), spacing
+
+
 def correct_for_hubs(
     distances: Tensor, indices: Tensor, sparseness: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ def state_from_format_1(old: dict[str, Any]) -> dict[str, torch.Tensor]:
     for part, values in [
         (model, {name: old[name] for name in ("n_training_rows", "start_map", "feature_means")}),
         (model.wiring, old["wiring"]),
-        (model.wiring.space, space | {"on_sphere": projection["reduced"]}),
+        (model.wiring.space, space | {"surface": "unit" if projection["reduced"] else "flat"}),
     ]:
         for name, value in values.items():
             if value is not None:

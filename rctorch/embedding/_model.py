@@ -99,13 +99,16 @@ class ChaoticEmbedding(Stateful):
         rows = self._columns(rows[kept])
         with _bar("Fitting", n_rows * (1 + settings.n_scales), verbose) as bar:
             space = Space(self.device)
-            placed = space.fit(rows, settings)
+            placed, left_out = space.fit(rows, settings)
             if space.has_dense_points and n_rows > _FITS_THE_CACHE:
                 placed, order = space.group_neighbors(placed)
                 rows, self.kept_rows = rows[order], torch.from_numpy(kept[order]).to(self.device)
-                places = np.argsort(order)[places]
+                places, left_out = (
+                    np.argsort(order)[places],
+                    left_out[torch.from_numpy(order).to(self.device)],
+                )
             self.wiring = Wiring(settings, space)
-            graphs = self.wiring.fit(placed.points, neighbors, bar.update)
+            graphs = self.wiring.fit(placed.points, left_out, neighbors, bar.update)
             self.start_map = self._fit_starts(placed.coordinates, graphs)
             starts = self._starts(rows, placed.coordinates, graphs)
             graphs = [_dynamics.couplings(settings, graph) for graph in graphs]
@@ -172,6 +175,19 @@ class ChaoticEmbedding(Stateful):
             for g in graphs
         ]
 
+    def connectivities(self, rows: Any) -> scipy.sparse.csr_array:
+        """The widest graph of the training ``rows`` plus its transpose, for clustering."""
+        space, known = self.wiring.space, to_host(self.kept_rows[:32])
+        if rows.shape[0] == self.n_training_rows:
+            found = space.nearest(space.place(self._columns(canonical(rows)[known])).points, 1)[1]
+            if np.mean(to_host(found[:, 0]) == np.arange(len(known))) >= 0.5:  # some may coincide
+                widest = max(self.graphs(rows), key=lambda graph: graph.nnz)
+                return widest + widest.T
+        raise ValueError(
+            "connectivities needs the rows that were given to fit, in the same order. For other "
+            "rows, fit on those, or call graphs."
+        )
+
     def feature_names(self) -> list[str]:
         """The name of each feature or, for trajectories, of each channel."""
         settings = self.settings
@@ -219,8 +235,7 @@ class ChaoticEmbedding(Stateful):
         if self.settings.starts_from_degrees:
             return _mean_and_deviation(self._looseness(graphs))
         n_channels = self.settings.n_replicas * len(graphs)
-        principal = self.wiring.space.on_sphere
-        mixing = _starts.channel_mixing(coordinates, principal, n_channels, self.seed)
+        mixing = _starts.channel_mixing(coordinates.shape[1], n_channels, self.seed).to(coordinates)
         return mixing.unflatten(1, (-1, len(graphs))).permute(2, 0, 1).contiguous()
 
     def _starts(self, rows: Any, coordinates: Tensor, graphs: list[Graph]) -> list[Tensor]:

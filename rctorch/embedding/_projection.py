@@ -1,33 +1,48 @@
-"""The coordinates of samples: centred, and reduced to principal components if there are many."""
+"""The coordinates of samples: principal components, partly whitened and lifted onto a sphere."""
+
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch.embedding._columns import varying_columns
+from rctorch.embedding._columns import distances_from, varying_columns
 
 _EXACT_UP_TO = 128  # columns; beyond, subspace iteration
 _ITERATIONS = 5
+_HEIGHT = 0.7  # h; at 0 lengths are lost, and far above 1 they outweigh directions
 
 
-def fit_projection(
+def lift(scores: Tensor) -> Tensor:
+    """z -> √(1 + h²) (z, h) / |(z, h)| - (0, h): one to one, and rows of length 1 stay in place.
+
+    Long rows are compared by their direction, as if scaled to unit length, and yet no row loses
+    its length, which the last coordinate holds.
+    """
+    raised = torch.nn.functional.pad(scores, (0, 1), value=_HEIGHT)
+    raised *= math.hypot(1, _HEIGHT) / raised.norm(dim=1, keepdim=True)
+    raised[:, -1] -= _HEIGHT
+    return raised
+
+
+def fit_axes(
     blocks: list[Tensor],
     center: Tensor,
     weights: list[Tensor],
     n_components: int,
     center_rows: bool,
-) -> tuple[Tensor, bool]:
-    """The axes of coordinates whose rows have a length of about 1, and whether they are reduced.
+    whitening: float,
+) -> tuple[Tensor, Tensor]:
+    """Axes that give the rows a length of about 1, and each row's squared length outside them.
 
-    With more columns than ``n_components``, these are the principal components, each divided by
-    the root of its deviation: halfway to whitening. Constant columns have no say, and rows have
-    the ``weights`` of ``robust_center``. ``center_rows`` takes each row's own mean out, for sparse
-    rows, which cannot hold that themselves.
+    They are the principal axes, each divided by its deviation to the power ``whitening`` as far as
+    it stands above the noise. If all are kept, they are turned back onto the columns. Constant
+    columns have no say, and rows have the ``weights`` of ``robust_center``. ``center_rows`` takes
+    each row's own mean out, for sparse rows, which cannot hold that themselves.
     """
     everywhere = torch.ones_like(center, dtype=torch.bool)
     columns = (everywhere if center_rows else varying_columns(blocks, center)).nonzero()[:, 0]
-    reduced = len(columns) > n_components
-    iterate = reduced and len(columns) > _EXACT_UP_TO
+    iterate = len(columns) > max(n_components, _EXACT_UP_TO)
     if iterate:
         size = min(len(columns), sum(map(len, blocks)), 2 * n_components + 4)
         basis = np.random.default_rng(0).standard_normal((len(columns), size))
@@ -40,19 +55,43 @@ def fit_projection(
         axes = _times_covariance(blocks, center, weights, axes)
         axes = torch.linalg.qr(axes - axes.mean(0) if center_rows else axes).Q
         axes = axes - axes.mean(0) if center_rows else axes
+
     scores = torch.cat([centered_product(block, center, axes) for block in blocks])
-    scores *= torch.cat(weights).sqrt()[:, None]
-    if reduced:
-        rotation = _principal_axes(scores, axes, n_components)
-        axes, scores = axes @ rotation, scores @ rotation
-    length = scores.norm() / torch.cat(weights).sum().sqrt()
-    return axes / length.clamp(min=1e-300), reduced
+    shares = torch.cat(weights) / torch.cat(weights).sum()
+    variances, vectors = torch.linalg.eigh((scores.T * shares) @ scores)
+    rank = max(1, int((variances > 1e-10 * variances[-1]).sum()))  # the others hold only rounding
+    variances, vectors = variances.flip(0)[:rank].clamp(min=1e-300), vectors.flip(1)[:, :rank]
+    squares = torch.cat([distances_from(block, center, center_rows) for block in blocks]).square()
+    exhausted = rank < min(scores.shape[1], len(scores) - 1)
+    shape = len(scores), rank if exhausted else max(len(columns), 1)
+    noise = _noise_edge(variances[: min(n_components, 3 * rank // 4)], shares @ squares, *shape)
+
+    variances, vectors = variances[:n_components], vectors[:, :n_components]
+    signal = (1 - noise / variances).clamp(0, 1)
+    gains = 1 + signal * ((variances[0] / variances) ** (whitening / 2) - 1)
+    length = (variances * gains.square()).sum().sqrt()
+    scores = scores @ vectors
+    if len(columns) <= n_components:
+        rotation = (vectors * gains) @ vectors.T
+    else:
+        rotation = vectors * gains * _signs(scores * shares[:, None] ** (1 / 3), axes @ vectors)
+    left_out = (squares - scores.square().sum(1)).clamp(min=0)
+    return axes @ rotation / length, left_out / length.square()
 
 
 def centered_product(block: Tensor, center: Tensor, matrix: Tensor) -> Tensor:
     if block.is_sparse:  # its product runs along the matrix's rows
         return block @ matrix.contiguous() - center @ matrix
     return (block - center) @ matrix
+
+
+def _noise_edge(leading: Tensor, total: Tensor, n_rows: int, n_columns: int) -> Tensor:
+    """The largest variance that a component of noise would have, by Marchenko and Pastur's law.
+
+    The noise is what the ``leading`` variances leave of the ``total``.
+    """
+    freedom = (n_columns - len(leading)) * max(n_rows - 1 - len(leading), 1) / n_rows
+    return (total - leading.sum()) / freedom * (1 + math.sqrt(n_columns / n_rows)) ** 2
 
 
 def _times_covariance(
@@ -68,14 +107,8 @@ def _times_covariance(
     return total
 
 
-def _principal_axes(scores: Tensor, basis: Tensor, n_components: int) -> Tensor:
-    """Rotate ``scores`` onto their leading axes, signed by their skew, and scale those."""
-    variances, vectors = torch.linalg.eigh(scores.T @ scores)
-    variances, vectors = variances.flip(0)[:n_components], vectors.flip(1)[:, :n_components]
-    # Directions that hold nothing but rounding are dropped.
-    real = variances > 1e-10 * variances[0]
-    deviations = variances.where(real, torch.inf).sqrt()
-    skews = (scores @ vectors / deviations).pow(3).sum(0)
-    arbitrary = torch.arange(len(basis), dtype=basis.dtype, device=basis.device).cos()
-    signs = (skews + 1e-5 * (basis @ vectors).T @ arbitrary).sign()  # the second term breaks ties
-    return vectors * signs / deviations.sqrt()
+def _signs(scores: Tensor, axes: Tensor) -> Tensor:
+    """Each axis points the way of its skew, so that rounding cannot turn it round."""
+    skews = (scores / scores.norm(dim=0).clamp(min=1e-300)).pow(3).sum(0)
+    arbitrary = torch.arange(len(axes), dtype=axes.dtype, device=axes.device).cos()
+    return (skews + 1e-5 * axes.T @ arbitrary).sign()  # the second term breaks ties

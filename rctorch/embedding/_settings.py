@@ -84,6 +84,16 @@ class Settings:
     def starts_from_degrees(self) -> bool:
         return (self.geometry, self.start) == ("spatial", "data")
 
+    def reduces(self, n_columns: int) -> bool:
+        """Whether distances are taken between coordinates, and not between the rows as they are.
+
+        A structure and a given ``sigma`` are in the data's units, which narrow tables then keep.
+        """
+        if self.n_components is None or self.metric == "precomputed":
+            return False
+        in_units = self.geometry == "spatial" or self.sigma != "auto"
+        return n_columns > self.n_components or not in_units
+
     def network(self, graph: Graph, substeps: int | str | None = None) -> OscillatorNetwork:
         """The oscillators of these settings on ``graph``."""
         return OscillatorNetwork(

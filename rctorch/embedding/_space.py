@@ -10,7 +10,7 @@ from torch import Tensor
 from rctorch._backend import Stateful
 from rctorch.embedding import _search
 from rctorch.embedding._columns import balancing_factors, robust_center
-from rctorch.embedding._projection import centered_product, fit_projection
+from rctorch.embedding._projection import centered_product, fit_axes, lift
 from rctorch.embedding._rows import ANGULAR_METRICS, HeldRows, dense_rows, row_blocks
 from rctorch.embedding._settings import Settings
 from rctorch.oscillators import Graph
@@ -32,9 +32,10 @@ class Space(Stateful):
     If ``reduced``, they are Euclidean between the projection's coordinates. Otherwise they are
     the metric's own: for cosine and correlation, 1 - r, which is half the squared chord between
     unit rows. For "precomputed", a row's points are its distances, and ``points`` is empty.
+    ``surface`` is "lifted", but for models saved in format 1, which keep "unit" or "flat".
     """
 
-    plain = ("metric", "reduced", "on_sphere")
+    plain = ("metric", "reduced", "surface")
     resizable = ("column_factors", "center", "axes")
     column_factors: Tensor  # empty if the columns are left as they are
     center: Tensor
@@ -42,13 +43,16 @@ class Space(Stateful):
 
     def __init__(self, device: Any) -> None:
         super().__init__()
-        self.metric, self.reduced, self.on_sphere = "euclidean", False, False
+        self.metric, self.reduced, self.surface = "euclidean", False, "lifted"
         for name in self.resizable:
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64, device=device))
         self.points = HeldRows(self.axes.new_zeros((0, 0)))
 
-    def fit(self, rows: Any, settings: Settings) -> Placed:
-        """Learn the space of the training ``rows``, and return their own places in it."""
+    def fit(self, rows: Any, settings: Settings, whitening: float = 0.5) -> tuple[Placed, Tensor]:
+        """Learn the space of the training ``rows``, and return their own places in it.
+
+        Beside those comes the squared length of each row that the distances leave out.
+        """
         self.metric, n_components, device = settings.metric, settings.n_components, self.device
         blocks = list(row_blocks(rows, self.metric, device))
         center, weights = robust_center(blocks)
@@ -57,19 +61,19 @@ class Space(Stateful):
             self.column_factors = factors.to(device)
             blocks = self._scaled(blocks)
             center, weights = robust_center(blocks)
-        axes, self.on_sphere = fit_projection(
-            blocks, center, weights, n_components or _START_COMPONENTS, self._center_rows
+        axes, left_out = fit_axes(
+            blocks, center, weights, n_components or _START_COMPONENTS, self._center_rows, whitening
         )
         self.center, self.axes = center.to(device), axes.to(device)
-        self.reduced = self.on_sphere and n_components is not None and self.metric != "precomputed"
+        self.reduced = settings.reduces(rows.shape[1])
         placed = self._place(blocks, blocks[0].is_sparse and rows.shape[1] > _START_COMPONENTS)
-        if not placed.coordinates.any():
+        if (placed.coordinates == placed.coordinates[0]).all():
             raise ValueError(
                 f"Under metric={self.metric!r}, all rows lie at one place. Choose another metric."
             )
         held = placed.points[:, :0].clone() if self.metric == "precomputed" else placed.points
         self.points = HeldRows(held).to(device)
-        return placed
+        return placed, left_out.to(device) * self.reduced
 
     def group_neighbors(self, placed: Placed) -> tuple[Placed, np.ndarray]:
         """Reorder the training rows so that neighbours tend to lie together in memory."""
@@ -95,8 +99,9 @@ class Space(Stateful):
         center, axes = self.center.to(blocks[0].device), self.axes.to(blocks[0].device)
         scores = torch.cat([centered_product(block, center, axes) for block in blocks])
         coordinates = scores.to(self.device)
-        if self.on_sphere:
-            # Typical rows have length 1 already. The floor keeps one at the centre from jumping.
+        if self.surface == "lifted":
+            coordinates = lift(coordinates)
+        elif self.surface == "unit":
             coordinates = coordinates / (coordinates.square().sum(1, keepdim=True) + 1e-4).sqrt()
         if self.reduced:
             return Placed(coordinates, coordinates)

@@ -11,32 +11,20 @@ from torch import Tensor
 from rctorch.oscillators import Oscillator, OscillatorNetwork
 
 _LARGEST_OFFSET = 3.0
-_LEADING = 5
-_FAINT, _EMPTY = 0.2, 0.003
 _EXPERIMENTS_AT_ONCE = 40
 
 
-def channel_mixing(coordinates: Tensor, principal: bool, n_channels: int, seed: int) -> Tensor:
+def channel_mixing(n_coordinates: int, n_channels: int, seed: int) -> Tensor:
     """``(n_coordinates, n_channels)``: turns rows of length 1 into one offset of size 1 a channel.
 
     Where there are enough channels, each coordinate gets its own, which suits trees. The others
-    get random rotations of the coordinates or, if these are ``principal`` components, of the
-    leading five. A faint coordinate is amplified and an empty one is left out, so that no channel
-    holds mere rounding.
+    get random rotations of the coordinates.
     """
-    unit = math.sqrt(coordinates.shape[1])
-    sizes = unit * coordinates.clamp(-1, 1).square().mean(0).sqrt()
-    used = (sizes >= _EMPTY * sizes.max()).nonzero()[:, 0]
-    n_own = len(used) if n_channels >= len(used) else 0
-    directions = np.eye(len(used), n_channels)
-    if n_spare := n_channels - n_own:
-        size = min(n_own, _LEADING) if principal and n_own else len(used)
-        draws = np.random.default_rng(seed).normal(size=(-(-n_spare // size), size, size))
-        directions[:size, n_own:] = np.hstack(list(np.linalg.qr(draws).Q))[:, :n_spare]
-    gains = unit * (_FAINT / sizes[used, None]).clamp(min=1)
-    mixing = coordinates.new_zeros((len(sizes), n_channels))
-    mixing[used] = gains * torch.from_numpy(directions).to(mixing)
-    return mixing
+    n_turns = n_channels // n_coordinates + 1
+    draws = np.random.default_rng(seed).normal(size=(n_turns, n_coordinates, n_coordinates))
+    own = [np.eye(n_coordinates)] if n_channels >= n_coordinates else []
+    directions = np.hstack([*own, *np.linalg.qr(draws).Q])[:, :n_channels]
+    return math.sqrt(n_coordinates) * torch.from_numpy(directions)
 
 
 def looseness(degrees: Tensor) -> Tensor:

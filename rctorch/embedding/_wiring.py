@@ -16,7 +16,6 @@ from rctorch.embedding._settings import Settings
 from rctorch.embedding._space import Space
 from rctorch.oscillators import Graph
 
-_HUB_RANKS = range(1, 6)
 _BYTES_PER_EDGE = 64  # while a graph is built
 _SAMPLED_ROWS = 256
 _LOOSER = 1.25  # a third of a chain, drawn at random, is looser than this beside the rest
@@ -28,7 +27,7 @@ class Wiring(Stateful):
     """Turns points into one graph per scale, whose columns are the training rows.
 
     ``spacing`` is the median distance between nearest training rows, ``reaches`` the longest
-    edge at each scale, and ``sparseness`` each training row's local spacing over the median.
+    edge at each scale, and ``sparseness`` what ``correct_for_hubs`` takes.
     """
 
     plain = ("settings", "sigma", "spacing", "reaches")
@@ -56,10 +55,12 @@ class Wiring(Stateful):
         super()._set_plain_state(values | {"settings": Settings(**settings)})
         self.index = None
 
-    def fit(self, points: Tensor, neighbors: Any, progress: Progress) -> list[Graph]:
+    def fit(
+        self, points: Tensor, left_out: Tensor, neighbors: Any, progress: Progress
+    ) -> list[Graph]:
         """Learn the lengths from the training ``points``, and return their own graphs."""
         if self.settings.filtration == "neighbors":
-            return self._fit_neighbors(points, neighbors, progress)
+            return self._fit_neighbors(points, left_out, neighbors, progress)
         by_radius = self.settings.filtration == "radius"
         if not by_radius:
             self._check_size(len(points) ** 2)
@@ -124,7 +125,9 @@ class Wiring(Stateful):
     def _n_candidates(self) -> int:
         return min(self.space.n_rows, max(16, 2 * max(self.settings.scales)))
 
-    def _fit_neighbors(self, points: Tensor, neighbors: Any, progress: Progress) -> list[Graph]:
+    def _fit_neighbors(
+        self, points: Tensor, left_out: Tensor, neighbors: Any, progress: Progress
+    ) -> list[Graph]:
         k = self._n_candidates
         self._check_size(len(points) * k)
         if neighbors is None or k == len(points):
@@ -139,10 +142,7 @@ class Wiring(Stateful):
                 "neighbors needs dense coordinates. Set n_components for sparse rows, and use "
                 "neighbors=None with metric='precomputed'."
             )
-        local = _filtrations.rank_distances(distances, _HUB_RANKS)[1]
-        self.spacing = max(float(local[:, 0].median()), 1e-300)
-        local = local.mean(1)
-        self.sparseness = (local / local.median().clamp(min=1e-300)).clamp(min=1e-6)
+        self.sparseness, self.spacing = _filtrations.fit_sparseness(distances, left_out)
         self._choose_sigma(distances)
         return self._neighbor_graphs(distances, indices)
 

@@ -178,11 +178,11 @@ def test_a_constant_column_changes_nothing(columns):
 
 def test_a_column_in_large_units_does_not_decide_every_distance(tmp_path):
     X, y = load_wine(return_X_y=True)  # proline is in the hundreds, and the rest near 1
+    expected = TEPCTransformer().fit_transform(X)
+    X[:, -1] *= 1000
     for balance, low, high in [(True, 0.95, 1), (False, 0, 0.85)]:
         pipeline = make_pipeline(TEPCTransformer(balance_columns=balance), KNeighborsClassifier())
         assert low < cross_val_score(pipeline, X, y, cv=FOLDS).mean() <= high
-    expected = TEPCTransformer().fit_transform(X)
-    X[:, -1] *= 1000
     TEPCTransformer().fit(scipy.sparse.csr_array(X)).save(tmp_path / "model.npz")
     assert moved(load(tmp_path / "model.npz").transform(X), expected) < 1e-3
 

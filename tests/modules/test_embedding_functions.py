@@ -63,18 +63,20 @@ def test_equal_width_levels_shrink_to_nothing(device):
 
 
 @pytest.mark.parametrize("columns", [20, 400])
-def test_coordinates_are_half_whitened_principal_components(columns, device):
-    X = cloud(200, columns) * 0.7 ** np.arange(columns)
-    found = (
-        Space(device)
-        .fit(X, embedding.Settings(n_components=5, balance_columns=False))
-        .coordinates.cpu()
-        .numpy()
-    )
-    scores = PCA(5, svd_solver="full").fit_transform(X)
-    scores /= np.sqrt(scores.std(axis=0))
-    expected = scores / np.linalg.norm(scores, axis=1, keepdims=True)
-    np.testing.assert_allclose(np.abs(found), np.abs(expected), atol=2e-3)
+def test_coordinates_are_half_whitened_principal_components_on_a_sphere(columns, device):
+    X = cloud(200, columns) * np.r_[0.7 ** np.arange(5), np.full(columns - 5, 1e-4)]
+    settings = embedding.Settings(n_components=5, balance_columns=False)
+    placed, left_out = Space(device).fit(X, settings)
+    pca = PCA(5, svd_solver="full").fit(X)
+    scores = pca.transform(X)
+    gains = np.sqrt(scores[:, 0].std() / scores.std(axis=0))
+    length = np.sqrt((scores * gains).var(axis=0).sum())
+    # Projecting from the sphere's centre gives back the rows, lengths and all.
+    lifted = placed.coordinates.cpu().numpy()
+    found = 0.7 * lifted[:, :5] / (lifted[:, 5:] + 0.7)
+    np.testing.assert_allclose(np.abs(found), np.abs(scores * gains / length), atol=1e-4)
+    missed = np.square((X - pca.inverse_transform(scores)) / length).sum(axis=1)
+    np.testing.assert_allclose(left_out.cpu(), missed, rtol=1e-3)
 
 
 def test_log_spectra_take_tensors_and_signals_of_different_lengths():
