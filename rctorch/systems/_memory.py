@@ -1,4 +1,4 @@
-"""Double wells with a hidden variable, so that the observed column has memory. g(x) = x - x³."""
+"""Double wells whose observed column has memory, from a hidden variable. g(x) = x - x³ - tilt."""
 
 import math
 
@@ -9,7 +9,7 @@ from rctorch.systems._wells import well_force, well_minima
 
 
 def _inertial_well(
-    u: np.ndarray, normals: np.ndarray, dt: float, friction: float, noise: float
+    u: np.ndarray, normals: np.ndarray, dt: float, friction: float, noise: float, tilt: float
 ) -> None:
     """dx = v dt and dv = [g(x) - γv] dt + √(2γ·noise) dW, with γ = friction; only x is observed.
 
@@ -18,7 +18,7 @@ def _inertial_well(
     x, v, h = u[0], u[1], dt / len(normals)
     kick = math.sqrt(2 * friction * noise * h)
     for normal in normals:
-        v += (well_force(x) - friction * v) * h + kick * normal
+        v += (well_force(x, tilt) - friction * v) * h + kick * normal
         x += v * h
     u[0], u[1] = x, v
 
@@ -27,7 +27,7 @@ inertial_well = StochasticSystem(
     equation=_inertial_well,
     dt=0.1,
     start=(1.0,),
-    parameters={"friction": 0.5, "noise": 0.15},
+    parameters={"friction": 0.5, "noise": 0.15, "tilt": 0.0},
     find_states=well_minima,
     n_hidden=1,
     n_normals=10,
@@ -35,11 +35,16 @@ inertial_well = StochasticSystem(
 
 
 def _measured_well(
-    u: np.ndarray, normals: np.ndarray, dt: float, noise: float, measurement_noise: float
+    u: np.ndarray,
+    normals: np.ndarray,
+    dt: float,
+    noise: float,
+    measurement_noise: float,
+    tilt: float,
 ) -> None:
     """dx = g(x) dt + √(2·noise) dW, observed with white errors of deviation measurement_noise."""
     x = u[0] - u[1]
-    x += well_force(x) * dt + math.sqrt(2 * noise * dt) * normals[0]
+    x += well_force(x, tilt) * dt + math.sqrt(2 * noise * dt) * normals[0]
     u[1] = measurement_noise * normals[1]
     u[0] = x + u[1]
 
@@ -48,7 +53,7 @@ measured_well = StochasticSystem(
     equation=_measured_well,
     dt=0.05,
     start=(1.0,),
-    parameters={"noise": 0.15, "measurement_noise": 0.3},
+    parameters={"noise": 0.15, "measurement_noise": 0.3, "tilt": 0.0},
     find_states=well_minima,
     n_hidden=1,
     n_normals=2,

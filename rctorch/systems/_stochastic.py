@@ -17,8 +17,9 @@ class StochasticSystem(System):
     """
 
     n_normals: int = 1
+    follows_protocols = True
 
     def _fill(self, paths: np.ndarray, generator: np.random.Generator) -> None:
         states = np.zeros((len(paths), paths.shape[2] + self.n_hidden))
-        values = (self.dt, *self._values())
+        values = (self.dt, *self.parameters.values())
         run_steps(self.equation, paths, states, values, generator, self.n_normals)

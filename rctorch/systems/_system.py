@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,7 @@ class System:
     parameters: Mapping[str, float]
     find_states: Callable[..., ArrayLike]
     n_hidden: int = 0
+    follows_protocols: ClassVar[bool] = False
 
     @property
     def stable_states(self) -> np.ndarray:
@@ -57,16 +58,28 @@ class System:
         *,
         start: ArrayLike | None = None,
         random_state: Any = None,
-        **changes: float,
+        **changes: Any,
     ) -> np.ndarray:
         """Simulate independent paths, as a float64 array ``(n_replicates, n_steps, d)``.
 
         Row 0 is ``start``: one point, or one for each path. ``random_state`` is a seed or a NumPy
-        generator. Other keywords change parameters, as in ``variant``.
+        generator. Other keywords change parameters, as in ``variant``. In a system with random
+        noise, a parameter may also follow a protocol: a sequence with a value for each row.
         """
         check_number("n_steps", n_steps, 1, integer=True)
         check_number("n_replicates", n_replicates, 1, integer=True)
-        system = self.variant(**changes)
+        protocols = {
+            name: np.asarray(value, np.float64)
+            for name, value in changes.items()
+            if name in self.parameters and np.ndim(value) and self.follows_protocols
+        }
+        for name, values in protocols.items():
+            if values.shape != (n_steps,):
+                raise ValueError(
+                    f"{name} must be one number, or one for each of the {n_steps:,} rows; "
+                    f"got shape {values.shape}."
+                )
+        system = self.variant(**changes | {name: p.min() for name, p in protocols.items()})
         d = len(self.start)
         check_memory(
             8.0 * n_replicates * (int(n_steps) * d + self.n_hidden),
@@ -82,7 +95,8 @@ class System:
             )
         paths = np.empty((n_replicates, n_steps, d))
         paths[:, 0] = first.reshape(-1, d)
-        system._fill(paths, np.random.default_rng(random_state))
+        parameters: Any = {**system.parameters, **protocols}
+        replace(system, parameters=parameters)._fill(paths, np.random.default_rng(random_state))
         if not np.isfinite(paths[:, -1]).all():
             raise ValueError(f"{system!r} diverged. Lower dt, or start nearer to a stable state.")
         return paths
