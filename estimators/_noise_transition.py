@@ -18,13 +18,30 @@ from rctorch._checks import check_choice, check_device, check_number
 from rctorch.estimators._conversion import draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._series_format1 import read_format1
-from rctorch.estimators._series_input import check_enough_steps, final_stretch, validated_recordings
+from rctorch.estimators._series_input import (
+    check_enough_steps,
+    final_stretch,
+    fit_controls,
+    past_and_future,
+    requested_controls,
+    validated_recordings,
+    with_controls,
+)
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.kinetics import Cores, Drift, Dwells, Kinetics
 from rctorch.kinetics._drift import find_drift
 from rctorch.kinetics._states import choose_cores, read_points, read_states
-from rctorch.series import Coordinates, Periodic, Recordings, Series, read_periods, screen
-from rctorch.transitions import Comparison, FitWarning, PathModel, TransitionSettings
+from rctorch.series import (
+    Controls,
+    Coordinates,
+    Periodic,
+    Recordings,
+    Series,
+    one_condition,
+    read_periods,
+    screen,
+)
+from rctorch.transitions import Comparison, Design, FitWarning, PathModel, TransitionSettings
 
 
 class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
@@ -81,9 +98,14 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         The values that were used, chosen ones included.
     forecast_horizon_ : float
         The back-tested time for which the forcing is predictable; zero unless noise="reservoir".
+    controls_ : Controls or None
+        The range of the controls that ``fit`` was given.
     module_ : PathModel
         The PyTorch module behind every result, in the standardised columns of ``coordinates_``.
     """
+
+    __metadata_request__fit = __metadata_request__score = {"controls": True}  # noqa: RUF012
+    __metadata_request__predict = __metadata_request__transform = __metadata_request__fit
 
     def __init__(
         self,
@@ -130,19 +152,25 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         check_choice("example", example, transitions.PAPER_SETTINGS)
         return cls(**transitions.PAPER_SETTINGS[example] | changes)
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Learn from ``X``. A ``FitWarning`` says what the model misses, and by how much."""
+    def fit(self, X: Any, y: None = None, *, controls: Any = None) -> Self:
+        """Learn from ``X``. A ``FitWarning`` says what the model misses, and by how much.
+
+        ``controls`` are known inputs, such as a force: a value or a row of values for each
+        recording, or for each sample. Every later call then takes them too.
+        """
         names = {field.name for field in fields(TransitionSettings)}
         settings = TransitionSettings(**{k: v for k, v in self.get_params().items() if k in names})
         settings.check()
         check_choice("self_check", self.self_check, [True, False])
         check_number("dt", self.dt, 0, above=True)
+        if controls is not None and self.noise == "reservoir":
+            raise ValueError("noise='reservoir' cannot take controls. Use noise='conditional'.")
         device, seed = check_device(self.device), draw_seed(self.random_state)
         with keeping_old_fit(self):
             recordings = validated_recordings(self, X, reset=True)
             periods = read_periods(self.periodic, self.n_features_in_, recordings.names)
             given = None if self.states is None else read_states(self.states, len(periods))
-            series = screen(recordings, periods)
+            series, self.controls_ = fit_controls(screen(recordings, periods), recordings, controls)
             check_enough_steps(recordings)
             coordinates = Coordinates.fit(series, periods, self.variant != "paper")
             cores = choose_cores(series, coordinates, given)
@@ -153,7 +181,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             self.module_, self.settings_, self.check_ = self._learn(learner, settings, exact)
             self.coordinates_, self.cores_ = coordinates, cores
             self.stable_states_ = coordinates.decode(cores.centres) if given is None else given
-            self.drift_ = find_drift(series, cores)
+            self.drift_ = find_drift(one_condition(series), cores)
+            self._design = Design.of(series)
             self._seed, self._dwells = seed, cores.dwells(series)
             self._single_precision = recordings.series.values.dtype == np.float32
             self._tensor_device = recordings.device
@@ -183,82 +212,132 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         check_is_fitted(self)
         return self.dt * float(self.module_.horizon)
 
-    def sample(self, n_steps: int, n_replicates: int = 1, random_state: Any = None) -> Any:
-        """Stationary paths ``(n_replicates, n_steps, d)``; tensors if ``fit`` was given tensors."""
+    def sample(
+        self, n_steps: int, n_replicates: int = 1, random_state: Any = None, *, controls: Any = None
+    ) -> Any:
+        """Stationary paths ``(n_replicates, n_steps, d)``; tensors if ``fit`` was given tensors.
+
+        ``controls`` is one value or row, or a protocol with one for each step. Under a protocol,
+        the paths are stationary at its first value.
+        """
         seed = self._check_request(n_steps, n_replicates, random_state)
-        starts = self.module_.stationary_starts(n_replicates, seed)
-        blocks = self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
+        protocol = requested_controls(controls, self.controls_, n_steps)
+        first = None if protocol is None else protocol[0]
+        starts = self.module_.stationary_starts(n_replicates, seed, first)
+        blocks = self.module_.blocks(starts, n_steps, seed, True, self.verbose, protocol)
         return self._collect(blocks, n_replicates, n_steps, self._tensor_device)
 
     def forecast(
-        self, X: Any, n_steps: int, n_replicates: int = 1, random_state: Any = None
+        self,
+        X: Any,
+        n_steps: int,
+        n_replicates: int = 1,
+        random_state: Any = None,
+        *,
+        controls: Any = None,
     ) -> Any:
-        """Paths ``(n_replicates, n_steps, d)`` that continue ``X``, from its next step on."""
+        """Paths ``(n_replicates, n_steps, d)`` that continue ``X``, from its next step on.
+
+        ``controls`` is one value or row, or one for each of the ``n_steps``, which may follow one
+        for each row of ``X``. Otherwise ``X`` is taken to have been recorded at the first.
+        """
         seed = self._check_request(n_steps, n_replicates, random_state)
         recordings = validated_recordings(self, X, reset=False)
         history, n_missing = final_stretch(recordings)
-        starts = self.module_.starts_after(self.coordinates_.encode(history), n_replicates)
-        blocks = self.module_.blocks(starts, n_missing + n_steps, seed, verbose=self.verbose)
+        lengths = (n_steps, recordings.sizes[0] + n_steps)
+        protocol = requested_controls(controls, self.controls_, *lengths)
+        past, future = past_and_future(protocol, len(history), n_missing, n_steps)
+        starts = self.module_.starts_after(self.coordinates_.encode(history), n_replicates, past)
+        blocks = self.module_.blocks(starts, n_missing + n_steps, seed, True, self.verbose, future)
         paths = self._collect(blocks, n_replicates, n_missing + n_steps, recordings.device)
         return paths[:, n_missing:]
 
     def transition_probability(
-        self, X: Any, n_steps: int, n_replicates: int = 1000, random_state: Any = None
+        self,
+        X: Any,
+        n_steps: int,
+        n_replicates: int = 1000,
+        random_state: Any = None,
+        *,
+        controls: Any = None,
     ) -> float:
-        """The probability of at least one transition within ``n_steps`` after the end of ``X``."""
+        """The probability of at least one transition within ``n_steps`` after the end of ``X``.
+
+        ``controls`` is as in ``forecast``.
+        """
         seed = self._check_request(n_steps, n_replicates, random_state)
-        history, n_missing = final_stretch(validated_recordings(self, X, reset=False))
+        recordings = validated_recordings(self, X, reset=False)
+        history, n_missing = final_stretch(recordings)
         if n_missing:
             raise ValueError(
                 f"X ends with a gap of {n_missing} row(s), so its present state is unknown. "
                 "Cut the gap off, and count n_steps from the last measured row."
             )
+        lengths = (n_steps, recordings.sizes[0] + n_steps)
+        protocol = requested_controls(controls, self.controls_, *lengths)
+        past, future = past_and_future(protocol, len(history), 0, n_steps)
         encoded = self.coordinates_.encode(history)
-        starts = self.module_.starts_after(encoded, n_replicates)
-        futures = self.module_.blocks(starts, n_steps, seed, verbose=self.verbose)
+        starts = self.module_.starts_after(encoded, n_replicates, past)
+        futures = self.module_.blocks(starts, n_steps, seed, True, self.verbose, future)
         return transitions.transition_probability(self.cores_, encoded, futures, n_replicates)
 
-    def relax(self, starts: Any, n_steps: int) -> Any:
-        """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, starts left out."""
+    def relax(self, starts: Any, n_steps: int, *, controls: Any = None) -> Any:
+        """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, starts left out.
+
+        ``controls`` is as in ``sample``.
+        """
         check_is_fitted(self)
         points = read_points("starts", to_host(starts), self.n_features_in_)
         self._check_request(n_steps, len(points), None)
+        protocol = requested_controls(controls, self.controls_, n_steps)
         resting = self.module_.resting_starts(self.coordinates_.encode(points))
-        blocks = self.module_.blocks(resting, n_steps, noisy=False)
+        blocks = self.module_.blocks(resting, n_steps, noisy=False, controls=protocol)
         device = starts.device if isinstance(starts, Tensor) else None
         return self._collect(blocks, len(points), n_steps, device)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, controls: Any = None) -> Any:
         """Row ``t``: the slow model's value for step ``t + 1``. NaN in gaps."""
-        recordings, predicted = self._predictions(X)
+        recordings, predicted = self._predictions(X, controls)
         return recordings.arrange(predicted)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any, *, controls: Any = None) -> Any:
         """Row ``t``: the noise at step ``t`` (Eq. 7). Zero where a stretch starts, NaN in gaps."""
-        recordings, predicted = self._predictions(X)
+        recordings, predicted = self._predictions(X, controls)
         series = recordings.series
         noise = self.coordinates_.difference(series.values, np.roll(predicted, 1, axis=0))
         noise[series.segments[:, 0]] = 0
         noise[np.isnan(predicted)] = np.nan
         return recordings.arrange(noise)
 
-    def compare(self, X: Any, random_state: Any = None) -> Comparison:
+    def fit_transform(self, X: Any, y: None = None, *, controls: Any = None) -> Any:
+        """``fit``, and then ``transform`` of the same data."""
+        return self.fit(X, controls=controls).transform(X, controls=controls)
+
+    def compare(self, X: Any, random_state: Any = None, *, controls: Any = None) -> Comparison:
         """Generated rates, distribution and spectrum, against those of ``X``."""
         seed = self._check_request(1, 1, random_state)
         recordings = validated_recordings(self, X, reset=False)
         series = self.coordinates_.encode_series(screen(recordings, self.coordinates_.periods))
+        series = with_controls(series, recordings, controls, self.controls_)
         return transitions.Reference(series, self.cores_).check(self.module_, seed)
 
-    def score(self, X: Any, y: None = None) -> float:
+    def score(self, X: Any, y: None = None, *, controls: Any = None) -> float:
         """Minus the mismatch of ``compare(X)``, in tolerances: zero is perfect, and -1 is close."""
-        return -self.compare(X).mismatch
+        return -self.compare(X, controls=controls).mismatch
 
-    def kinetics(self, level: float = 0.95, random_state: Any = None) -> Kinetics:
-        """The model's rates and times. The intervals reflect the amount of training data."""
+    def kinetics(
+        self, level: float = 0.95, random_state: Any = None, *, controls: Any = None
+    ) -> Kinetics:
+        """The model's rates and times, at one value or row of ``controls`` if it has any.
+
+        The intervals reflect the amount of training data, and the distance from it.
+        """
         seed = self._check_request(1, 1, random_state)
         check_number("level", level, 0.5, 0.9999)
+        value = requested_controls(controls, self.controls_)
         counted = replace(self.data_kinetics_, level=level)
-        return transitions.model_kinetics(self.module_, self.cores_, counted, seed, self.verbose)
+        fitted = (self.module_, self.settings_, self._design, self.cores_, counted)
+        return transitions.model_kinetics(*fitted, seed, value, self.verbose)
 
     def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
         """Refuse a bad request, and return its seed."""
@@ -267,10 +346,11 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         check_number("n_replicates", n_replicates, 1, integer=True)
         return self._seed if random_state is None else draw_seed(random_state)
 
-    def _predictions(self, X: Any) -> tuple[Recordings, np.ndarray]:
+    def _predictions(self, X: Any, controls: Any) -> tuple[Recordings, np.ndarray]:
         check_is_fitted(self)
         recordings = validated_recordings(self, X, reset=False)
         series = self.coordinates_.encode_series(recordings.series)
+        series = with_controls(series, recordings, controls, self.controls_)
         predicted = np.full(recordings.series.values.shape, np.nan, recordings.series.values.dtype)
         slow = self.module_.predict(series.compact())
         predicted[series.rows()] = self.coordinates_.decode(slow)
@@ -310,6 +390,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
             "module": dict(self.module_.state_dict()),
             "settings": asdict(self.settings_),
             "check": self.check_ and asdict(self.check_),
+            "controls": self.controls_ and asdict(self.controls_),
+            "design": asdict(self._design),
             "drift": asdict(self.drift_),
             "coordinates": asdict(self.coordinates_),
             "cores": asdict(self.cores_),
@@ -324,6 +406,10 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
         if version == 1 and state:
             state["module"] = read_format1(state.pop("dynamics")).state_dict()
+            state["controls"] = None
+            state["design"] = {
+                "lengths": np.array([state["dwells"]["length"].sum()]).clip(1, 2**18)
+            }
 
     def _restore(self, state: dict[str, Any]) -> None:
         restore_input(self, state)
@@ -335,7 +421,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         )
         self.check_ = state["check"] and Comparison(**state["check"])
         self.coordinates_ = Coordinates(**state["coordinates"])
-        self.cores_ = Cores(**state["cores"])
+        self.cores_, self._design = Cores(**state["cores"]), Design(**state["design"])
+        self.controls_ = state["controls"] and Controls(**state["controls"])
         self.stable_states_, self._dwells = state["states"], Dwells(**state["dwells"])
         self._seed, self._single_precision = state["seed"], state["single_precision"]
         devices = {"cpu": torch.device("cpu"), "cuda": device}

@@ -37,7 +37,7 @@ class PairedModel(PathModel):
         super().__init__()
         self.forecaster, self.sampler, self.horizon = forecaster, sampler, forecaster.horizon
 
-    def stream(self, starts: Starts, *request: Any) -> Iterator[Tensor]:  # type: ignore[override]
+    def stream(self, starts: Starts, *request: Any) -> Iterator[Tensor]:
         model = self.forecaster if isinstance(starts, ForcedStarts) else self.sampler
         return model.stream(starts, *request)
 

@@ -1,11 +1,16 @@
 """Validation of time series for the estimators."""
 
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils.validation import validate_data
+from torch import Tensor
 
-from rctorch.series import Recordings, read_recordings
+from rctorch.series import Controls, Recordings, Series, read_controls, read_recordings
+from rctorch.transitions import FitWarning
 
 _FEWEST_STEPS = 9
 
@@ -47,3 +52,65 @@ def final_stretch(recordings: Recordings) -> tuple[np.ndarray, int]:
         )
     start, stop = recordings.series.segments[-1]
     return recordings.series.values[start:stop], recordings.sizes[0] - int(stop)
+
+
+def fit_controls(
+    series: Series, recordings: Recordings, controls: Any
+) -> tuple[Series, Controls | None]:
+    """``series`` with standardised ``controls``, and what describes them."""
+    if controls is None:
+        return series, None
+    values, names = read_controls(controls, recordings)
+    fitted = Controls.fit(values[series.rows()], names)
+    return replace(series, controls=fitted.encode(values)), fitted
+
+
+def with_controls(
+    series: Series, recordings: Recordings, controls: Any, fitted: Controls | None
+) -> Series:
+    """``series`` with standardised ``controls``, in a call after ``fit``."""
+    _check_presence(controls, fitted)
+    if fitted is None:
+        return series
+    return replace(series, controls=fitted.encode(read_controls(controls, recordings, fitted)[0]))
+
+
+def requested_controls(controls: Any, fitted: Controls | None, *lengths: int) -> Tensor | None:
+    """Standardised: ``(1, k)`` for a constant, or ``(T, k)`` with ``T`` among ``lengths``."""
+    _check_presence(controls, fitted)
+    if fitted is None:
+        return None
+    values = fitted.protocol(controls, *lengths)
+    if message := fitted.beyond(values):
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return torch.from_numpy(fitted.encode(values))
+
+
+def past_and_future(
+    protocol: Tensor | None, n_known: int, n_missing: int, n_steps: int
+) -> tuple[np.ndarray | None, Tensor | None]:
+    """The controls along a history's last stretch, and those of its gap and the steps ahead.
+
+    What the protocol leaves out of the past takes its first value.
+    """
+    if protocol is None:
+        return None, None
+    if len(protocol) == 1:
+        return protocol.expand(n_known, -1).numpy(), protocol
+    rows = np.arange(-n_known - n_missing - n_steps, 0).clip(-len(protocol))
+    return protocol[rows[:n_known]].numpy(), protocol[rows[n_known:]]
+
+
+def _check_presence(controls: Any, fitted: Controls | None) -> None:
+    if fitted and controls is None:
+        recorded = zip(fitted.lowest, fitted.highest, strict=True)
+        ranges = " and ".join(f"{low:g} to {high:g}" for low, high in recorded)
+        raise ValueError(
+            f"This model was fitted with controls (from {ranges}), so this call needs them too: "
+            "pass controls=."
+        )
+    if not fitted and controls is not None:
+        raise ValueError(
+            "controls were given, but this model was fitted without any. Call fit(X, controls=...) "
+            "on recordings at several values first."
+        )

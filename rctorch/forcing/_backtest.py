@@ -150,12 +150,11 @@ class BackTest:
     def _loop(
         self, reservoir: Reservoir, readout: Tensor, noise: ResidualNoise | None = None
     ) -> ClosedLoop:
-        place = {"dtype": readout.dtype, "device": readout.device}
         low, high = self.signal[self.rows.targets].aminmax(dim=0)
         margin = 0.2 * (high - low) + 1e-3
         return ClosedLoop(
             reservoir,
-            RidgeReadout(len(readout) - 1, readout.shape[1], **place).assign(readout),
+            RidgeReadout(len(readout) - 1, readout.shape[1]).to(readout).assign(readout),
             noise,
             lower=low - margin,
             upper=high + margin,

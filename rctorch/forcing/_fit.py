@@ -92,8 +92,8 @@ def learn_forcing(
     if not 0.8 < comparison.step_ratio < 1.25:
         model.runs_freely = False
         comparison = reference.check(model, seed)
-    chosen = first.style._asdict() | {"ridge": members[0].ridge, "noise_scale": noise_scale}
-    return Fit(model, replace(settings, **chosen), comparison)
+    chosen = replace(settings, **first.style._asdict())
+    return Fit(model, replace(chosen, ridge=members[0].ridge, noise_scale=noise_scale), comparison)
 
 
 def _search(

@@ -125,4 +125,5 @@ def _fit(
     settings = TransitionSettings(
         ridge=own.ridge, noise="pooled", noise_scale=0.0, variant="paper", memory=1.0
     )
-    return Regression(Series.from_paths(values[None]), reservoir, settings, []).model(settings)
+    regression = Regression(Series.from_paths(values[None]), reservoir, settings, [])
+    return TransitionModel(*regression.solve(settings))

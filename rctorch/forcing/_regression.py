@@ -1,6 +1,6 @@
 """The second reservoirs, and the features that their readouts see."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ class Style(NamedTuple):
 
 def draw_reservoir(n_inputs: int, n_units: int, style: Style, seed: int, like: Tensor) -> Reservoir:
     """A weakly driven, weakly coupled reservoir, whose units act like a Volterra series."""
-    place = {"dtype": like.dtype, "device": like.device}
+    place: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
     return Reservoir(n_inputs, n_units, **style._asdict(), random_state=seed, **place)
 
 

@@ -1,5 +1,6 @@
 """Recordings as users hold them, turned into one array with its gap-free stretches."""
 
+from rctorch.series._controls import Controls, one_condition, read_controls
 from rctorch.series._coordinates import Coordinates, Periodic, read_periods
 from rctorch.series._reading import Recordings, holds_recordings, read_recordings
 from rctorch.series._screening import screen
@@ -8,11 +9,14 @@ from rctorch.series._timing import sampling_interval
 
 __all__ = [
     "EPOCH",
+    "Controls",
     "Coordinates",
     "Periodic",
     "Recordings",
     "Series",
     "holds_recordings",
+    "one_condition",
+    "read_controls",
     "read_periods",
     "read_recordings",
     "sampling_interval",

@@ -2,6 +2,7 @@
 
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._contract import PathModel, Starts, check_paths_fit
+from rctorch.transitions._design import Design
 from rctorch.transitions._findings import FitWarning, findings
 from rctorch.transitions._inference import model_kinetics, transition_probability
 from rctorch.transitions._model import TransitionModel
@@ -13,6 +14,7 @@ from rctorch.transitions._settings import TransitionSettings, is_auto
 __all__ = [
     "PAPER_SETTINGS",
     "Comparison",
+    "Design",
     "Fit",
     "FitWarning",
     "Learner",

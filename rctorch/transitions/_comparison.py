@@ -9,6 +9,7 @@ from rctorch.kinetics import Cores, Kinetics
 from rctorch.kinetics._spectra import band_powers, default_block
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
+from rctorch.transitions._design import Design
 
 Floats = NDArray[np.floating]
 
@@ -122,6 +123,7 @@ class Reference:
 
     def __init__(self, series: Series, cores: Cores) -> None:
         self.series, self.cores = series.portion(2 * _MOST_STEPS), cores
+        self.design = Design.of(self.series, 2 * _MOST_STEPS)
         self.block = default_block(self.series)
         self.statistics = Statistics.of(self.series, cores, self.block)
         count = max(1, self.statistics.kinetics.n_transitions)
@@ -129,12 +131,7 @@ class Reference:
         self.n_steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)) // _N_PATHS
 
     def simulate(self, model: PathModel, seed: int) -> Series:
-        """Paths cut as the data is by its gaps, so that both lose the same at the cuts."""
-        paths = Series.from_paths(model.simulate(_N_PATHS, self.n_steps, seed))
-        n_rows, lengths = paths.n_samples, self.series.lengths.clip(max=self.n_steps)
-        cuts = np.tile(lengths, 1 + n_rows // lengths.sum()).cumsum()
-        cuts = np.append(paths.segments[:, 0], cuts[cuts < n_rows])
-        return Series.from_breaks(paths.values, cuts)
+        return self.design.record(model, _N_PATHS, self.n_steps, seed)
 
     def check(self, model: PathModel, seed: int) -> Comparison:
         return self.compare(model, self.simulate(model, seed))

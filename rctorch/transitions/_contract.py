@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from tqdm import tqdm
 from rctorch._backend import Stateful
 from rctorch._checks import check_memory, check_number
 from rctorch.series import Series
+from rctorch.transitions._settings import TransitionSettings
 
 Starts = tuple[Any, ...]
 
@@ -39,6 +40,7 @@ class PathModel(Stateful, ABC):
     """
 
     horizon: int = 0
+    can_refit: ClassVar[bool] = False
 
     @abstractmethod
     def stream(
@@ -51,7 +53,10 @@ class PathModel(Stateful, ABC):
 
     @abstractmethod
     def stationary_starts(self, n_paths: int, seed: int, controls: Tensor | None = None) -> Starts:
-        """Starts whose paths are stationary from their first step, at constant ``controls``."""
+        """Starts whose paths are stationary from their first step.
+
+        ``controls`` are held constant: ``(k,)``, or ``(n_paths, k)``.
+        """
 
     @abstractmethod
     def starts_after(
@@ -66,6 +71,13 @@ class PathModel(Stateful, ABC):
     @abstractmethod
     def predict(self, series: Series) -> np.ndarray:
         """For each row of a compact series, the slow dynamics' value for the next step."""
+
+    def refit(self, series: Series, settings: TransitionSettings) -> "PathModel":
+        """A model of the same make, learned from a compact ``series``, if ``can_refit``.
+
+        Intervals call it a few dozen times. Without it, they are those of counting.
+        """
+        raise NotImplementedError
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value that a path can take in each column."""
@@ -83,7 +95,7 @@ class PathModel(Stateful, ABC):
         n_steps : int
         seed : int
             Decides every draw.
-        controls : tensor of shape (k,) or (n_steps, k), optional
+        controls : tensor of shape (k,), (n_steps, k) or (B, n_steps, k), optional
             For a model that was fitted with controls: their standardised values, which are either
             constant or given for each step.
 
@@ -112,10 +124,19 @@ class PathModel(Stateful, ABC):
     def simulate(
         self, n_paths: int, n_steps: int, seed: int, controls: Tensor | None = None
     ) -> np.ndarray:
-        """Stationary paths ``(n_paths, n_steps, d)`` at constant ``controls``, as an array."""
-        starts = self.stationary_starts(n_paths, seed, controls)
+        """An array of paths ``(n_paths, n_steps, d)``, stationary at the first ``controls``."""
+        first = None if controls is None else during(controls, 0, 1)[:, 0]
+        starts = self.stationary_starts(n_paths, seed, first)
         blocks = self.blocks(starts, n_steps, seed, controls=controls)
         return np.concatenate([block.numpy(force=True) for block in blocks], axis=1)
+
+
+def during(controls: Tensor | None, first: int, n_steps: int) -> Tensor:
+    """The ``controls`` of these steps, ``(B, n_steps, k)``, with axes of one where they repeat."""
+    if controls is None:
+        raise ValueError("This model was fitted with controls, so it needs them: pass controls=.")
+    controls = controls[(None,) * (3 - controls.ndim)]
+    return controls if controls.shape[1] == 1 else controls[:, first : first + n_steps]
 
 
 def check_paths_fit(

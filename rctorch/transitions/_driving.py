@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import can_fuse, streamed
-from rctorch.reservoir import Reservoir
+from rctorch._backend import can_fuse, serial_blas, streamed
+from rctorch.reservoir import Reservoir, RidgeReadout
 from rctorch.series import Series
 
 Result = TypeVar("Result")
@@ -72,3 +72,20 @@ class DrivenSeries:
         if self._keeps:
             self._kept.append(states)
         return states
+
+
+def take_rows(table: Tensor, rows: np.ndarray) -> Tensor:
+    """By NumPy on the CPU, as torch's threads would go on spinning on the cores that we need."""
+    if can_fuse(table):
+        return torch.from_numpy(table.numpy(force=True)[rows])
+    return table[torch.from_numpy(rows).to(table.device)]
+
+
+def read_out(readout: RidgeReadout, inputs: Tensor, states: Tensor) -> Tensor:
+    """``readout([inputs, states])``, without joining the two, and the same on any thread count."""
+    weight, n_columns = readout.weight.T, inputs.shape[1]
+    parts = (inputs, weight[:n_columns], states, weight[n_columns:], readout.bias)
+    fused = can_fuse(*parts)
+    u, of_input, r, of_units, bias = (part.numpy(force=True) if fused else part for part in parts)
+    with serial_blas():
+        return torch.as_tensor(u @ of_input + r @ of_units + bias)

@@ -1,6 +1,7 @@
 """A fitted closed loop with the places from which to start it, in standardised columns."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import can_fuse, serial_blas
-from rctorch.reservoir import ClosedLoop, ResidualNoise, RidgeReadout, spectral_radius
+from rctorch.reservoir import ClosedLoop, ResidualNoise, Rollout, spectral_radius
 from rctorch.series import Series
-from rctorch.transitions._contract import PathModel, Starts, check_paths_fit
-from rctorch.transitions._driving import DrivenSeries
+from rctorch.transitions._contract import PathModel, Starts, check_paths_fit, during
+from rctorch.transitions._driving import DrivenSeries, read_out, take_rows
 from rctorch.transitions._findings import FitWarning
+from rctorch.transitions._regression import Regression
+from rctorch.transitions._response import ControlResponse
+from rctorch.transitions._settings import TransitionSettings
 
 _VALUES_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}
 _LEAST_BLOCK = 256
@@ -25,13 +28,16 @@ class TransitionModel(PathModel):
     """The slow model and its noise.
 
     ``start_values`` ``(S, d)`` and ``start_states`` ``(S, N)`` are moments spread over the training
-    data, so that a path from a random one is stationary from its first step.
+    data, so that a path from a random one is stationary from its first step. ``response`` is what
+    controls do, if it was fitted with any.
     """
 
+    can_refit = True
     plain = ("noise_scale", "n_residuals")
     resizable = ("start_values", "start_states")
     start_values: Tensor
     start_states: Tensor
+    response: ControlResponse | None
 
     def __init__(
         self,
@@ -40,11 +46,21 @@ class TransitionModel(PathModel):
         start_states: Tensor,
         noise_scale: float,
         n_residuals: int,
+        response: ControlResponse | None = None,
     ) -> None:
         super().__init__()
         self.loop, self.noise_scale, self.n_residuals = loop, float(noise_scale), n_residuals
         self.register_buffer("start_values", start_values)
         self.register_buffer("start_states", start_states)
+        self.register_module("response", response)
+
+    def refit(self, series: Series, settings: TransitionSettings) -> "TransitionModel":
+        regression = Regression(series, self.loop.reservoir, settings, self.loop.circles.tolist())
+        # Weak effects of controls are kept, or the replicas would hide that they are uncertain.
+        model = TransitionModel(*regression.solve(settings, shrink=False))
+        if self.response and model.response:
+            model.response.settling_steps = self.response.settling_steps
+        return model
 
     def with_noise(self, noise: ResidualNoise, scale: float | None = None) -> "TransitionModel":
         """The same slow model, sharing its tensors, with other noise."""
@@ -52,15 +68,28 @@ class TransitionModel(PathModel):
         limits = {"lower": old.lower, "upper": old.upper, "longest_step": old.longest_step}
         loop = ClosedLoop(old.reservoir, old.readout, noise, circles=old.circles.tolist(), **limits)
         scale = self.noise_scale if scale is None else scale
-        return TransitionModel(loop, self.start_values, self.start_states, scale, self.n_residuals)
+        starts = (self.start_values, self.start_states)
+        return TransitionModel(loop, *starts, scale, self.n_residuals, self.response)
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         return self.loop.lower.numpy(force=True), self.loop.upper.numpy(force=True)
 
     def stationary_starts(self, n_paths: int, seed: int, controls: Tensor | None = None) -> Starts:
         self._check_paths(n_paths)
-        chosen = np.random.default_rng(seed).integers(len(self.start_values), size=n_paths)
-        return take_rows(self.start_values, chosen), take_rows(self.start_states, chosen)
+        rng, starts = np.random.default_rng(seed), (self.start_values, self.start_states)
+        chosen = rng.integers(len(self.start_values), size=n_paths)
+        if controls is None or self.response is None:
+            return tuple(take_rows(part, chosen) for part in starts)
+        # Paths settle at the controls first. Where these are alike, a few can stand for all.
+        controls = controls.reshape(-1, 1, controls.shape[-1])
+        n_settling = n_paths if len(controls) > 1 else min(n_paths, len(self.start_values))
+        starts = tuple(take_rows(part, chosen[:n_settling]) for part in starts)
+        with torch.no_grad():
+            settling = (self.response.settling_steps, int(rng.integers(2**62)), controls, True)
+            ((paths, state),) = deque(self._rollouts(starts, *settling), maxlen=1)
+        return tuple(
+            take_rows(part, np.arange(n_paths) % n_settling) for part in (paths[:, -1], state)
+        )
 
     def starts_after(
         self, history: np.ndarray, n_paths: int, controls: np.ndarray | None = None
@@ -111,36 +140,30 @@ class TransitionModel(PathModel):
     def stream(
         self, starts: Starts, n_steps: int, seed: int, controls: Tensor | None, noisy: bool
     ) -> Iterator[Tensor]:
+        for rollout in self._rollouts(starts, n_steps, seed, controls, noisy):
+            yield rollout.paths
+
+    def _rollouts(
+        self, starts: Starts, n_steps: int, seed: int, controls: Tensor | None, noisy: bool
+    ) -> Iterator[Rollout]:
         value, state = starts
         block = max(_LEAST_BLOCK, _VALUES_AT_ONCE.get(value.device.type, 0) // value.numel())
-        scale = self.noise_scale if noisy else 0.0
         for first in range(0, n_steps, block):
-            size = min(block, n_steps - first)
-            paths, state = self.loop(
-                value, state, size, noise_scale=scale, seed=seed, first_step=first
+            size, forcing, scale = min(block, n_steps - first), None, self.noise_scale * noisy
+            if self.response is not None:
+                forcing, factor = self.response(during(controls, first, size))
+                scale = scale * factor
+            rollout = self.loop(
+                value, state, size, forcing=forcing, noise_scale=scale, seed=seed, first_step=first
             )
-            value = paths[:, -1]
-            yield paths
+            value, state = rollout.paths[:, -1], rollout.state
+            yield rollout
 
     @torch.no_grad()
     def predict(self, series: Series) -> np.ndarray:
         driven = DrivenSeries(self.loop.reservoir, series)
         blocks = driven.map(lambda rows, r: read_out(self.loop.readout, driven.inputs[rows], r))
-        return np.concatenate([block.numpy(force=True) for block in blocks])
-
-
-def take_rows(table: Tensor, rows: np.ndarray) -> Tensor:
-    """By NumPy on the CPU, as torch's threads would go on spinning on the cores that we need."""
-    if can_fuse(table):
-        return torch.from_numpy(table.numpy(force=True)[rows])
-    return table[torch.from_numpy(rows).to(table.device)]
-
-
-def read_out(readout: RidgeReadout, inputs: Tensor, states: Tensor) -> Tensor:
-    """``readout([inputs, states])``, without joining the two, and the same on any thread count."""
-    weight, n_columns = readout.weight.T, inputs.shape[1]
-    parts = (inputs, weight[:n_columns], states, weight[n_columns:], readout.bias)
-    fused = can_fuse(*parts)
-    u, of_input, r, of_units, bias = (part.numpy(force=True) if fused else part for part in parts)
-    with serial_blas():
-        return torch.as_tensor(u @ of_input + r @ of_units + bias)
+        predicted = np.concatenate([block.numpy(force=True) for block in blocks])
+        if self.response is not None:
+            predicted += self.response(torch.tensor(series.controls))[0].numpy(force=True)
+        return predicted

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +19,8 @@ from rctorch.reservoir import (
     solve_ridge,
 )
 from rctorch.series import Series
-from rctorch.transitions._driving import DrivenSeries
-from rctorch.transitions._model import TransitionModel, read_out, take_rows
+from rctorch.transitions._driving import DrivenSeries, read_out, take_rows
+from rctorch.transitions._response import ControlResponse, fit_push, fit_warming
 from rctorch.transitions._settings import TransitionSettings, is_auto
 
 Floats = NDArray[np.float64]
@@ -33,6 +34,7 @@ _INCREMENT_WEIGHT = 0.3
 _SHORT_WASHOUT, _LONGEST_WASHOUT = 10, 100
 _N_STARTS = 512
 _STEP_MARGIN = 1.5
+_TRIAL_RIDGE = 1e-6
 
 
 def on_grid(series: Series) -> Series:
@@ -75,6 +77,8 @@ class Regression:
         n_folds = min(_N_FOLDS, len(self.rows)) if searching else 1
         cuts = self.rows[np.arange(n_folds) * len(self.rows) // n_folds]
         self.driven = DrivenSeries(reservoir, series, cuts)
+        given = np.empty((len(series.values), 0)) if series.controls is None else series.controls
+        self.controls = torch.tensor(given).to(self.driven.inputs)
         self.fold_moments = self._accumulate(cuts)
 
     @cached_property
@@ -100,9 +104,10 @@ class Regression:
             now, following = inputs[block][used], inputs[block.start + 1 :][used]
             target = following if self.as_published else following - now
             fold = int(np.searchsorted(cuts[1:], block.start, side="right"))
-            return fold, second_moments([now, states[used], target]).numpy(force=True)
+            parts = [now, states[used], self.controls[block][used], target]
+            return fold, second_moments(parts).numpy(force=True)
 
-        size = 1 + 2 * inputs.shape[1] + self.reservoir.n_units
+        size = 1 + 2 * inputs.shape[1] + self.reservoir.n_units + self.controls.shape[1]
         moments = np.zeros((len(cuts), size, size))
         for fold, term in self.driven.map(moments_of):
             moments[fold] += term
@@ -118,6 +123,17 @@ class Regression:
         penalties[n_columns + self.n_memoryless :] = ridge / memory**2 if memory else np.inf
         return penalties
 
+    def _without_push(self, penalties: Floats, shrink: bool) -> tuple[Floats, Floats]:
+        """Each fold's moments, with the controls' push taken off the targets, and that push."""
+        k, stop, moments = self.controls.shape[1], 1 + len(penalties), self.fold_moments
+        if not k:
+            return moments, np.empty((0, self.series.n_columns))
+        with serial_blas():
+            push = fit_push(moments.sum(axis=0), penalties, k, not self.as_published, shrink)
+            change = np.delete(np.eye(moments.shape[1]), np.s_[stop : stop + k], axis=1)
+            change[stop : stop + k, stop:] = -push
+            return change.T @ moments @ change, push
+
     def choose(self, settings: TransitionSettings) -> TransitionSettings:
         """Settle an open ridge and memory weight by the one-step error on contiguous folds.
 
@@ -127,7 +143,8 @@ class Regression:
         weights = (0.0, *_MEMORY_WEIGHTS) if is_auto(settings.memory) else (settings.memory,)
         if len(ridges) * len(weights) == 1 or len(self.fold_moments) == 1:
             return settings.filled(ridge=1.0, memory=0.0)
-        n_columns, total = self.series.n_columns, self.fold_moments.sum(axis=0)
+        folds, _ = self._without_push(self._penalties(_TRIAL_RIDGE, 1.0), shrink=True)
+        n_columns, total = self.series.n_columns, folds.sum(axis=0)
         variances = np.diag(total)[-n_columns:] / total[0, 0] + 1e-30
 
         def fold_errors(held_out: Floats) -> Floats:
@@ -140,7 +157,7 @@ class Regression:
             return errors
 
         with serial_blas():
-            errors = np.stack(in_threads(fold_errors, self.fold_moments), axis=-1)
+            errors = np.stack(in_threads(fold_errors, folds), axis=-1)
         means = errors.mean(axis=-1)
         i, j = np.unravel_index(means.argmin(), means.shape)
         if weights[0] == 0:
@@ -149,18 +166,22 @@ class Regression:
                 i, j = np.intp(0), means[0].argmin()
         return replace(settings, ridge=float(ridges[j]), memory=weights[i])
 
-    def model(self, settings: TransitionSettings) -> TransitionModel:
-        """Solve for the readout, separate the noise (Eq. 7) at ``rows``, and close the loop."""
+    def solve(self, settings: TransitionSettings, shrink: bool = True) -> tuple[Any, ...]:
+        """Solve for the readout, separate the noise (Eq. 7) at ``rows``, and close the loop.
+
+        Returns what ``TransitionModel`` takes.
+        """
         inputs, n_columns = self.driven.inputs, self.series.n_columns
         reservoir = self.reservoir
         if not settings.memory:
             reservoir = reservoir.first_units(self.n_memoryless)
         n_features = n_columns + reservoir.n_units
         kept = np.r_[: 1 + n_features, -n_columns:0]
-        moments = self.fold_moments.sum(axis=0)[np.ix_(kept, kept)]
+        penalties = self._penalties(settings.ridge, settings.memory)
+        folds, push = self._without_push(penalties, shrink)
+        moments = folds.sum(axis=0)[np.ix_(kept, kept)]
         readout = RidgeReadout.from_moments(moments, n_columns, dtype=torch.float64)
-        penalties = self._penalties(settings.ridge, settings.memory)[:n_features]
-        readout.solve(penalties, intercept=not self.as_published).reset()
+        readout.solve(penalties[:n_features], intercept=not self.as_published).reset()
         if not self.as_published:  # the target was the increment
             readout.weight.diagonal().add_(1)
         readout.to(inputs)
@@ -177,28 +198,44 @@ class Regression:
         predictions, start_states = zip(*self.driven.map(read), strict=True)
         predicted = torch.cat(predictions)
         now, following = inputs[self.rows], inputs[self.rows + 1]
+        residuals, response = following - predicted, None
+        if len(push):
+            controls = self.controls[self.rows]
+            response = ControlResponse(torch.tensor(push).to(now), controls[0] * 0, 1.0)
+            predicted = predicted + response(controls)[0]
+            residuals = following - predicted
+            situations = _situations(_separated_noise(now, predicted, residuals, settings))
+            given = (part.numpy(force=True).astype(np.float64) for part in (residuals, controls))
+            with serial_blas():
+                warming, response.power = fit_warming(*given, situations, shrink)
+            response.warming.copy_(torch.from_numpy(warming))
+            residuals /= response(controls)[1][:, None]
         # Drawn in a little, so that rounding cannot carry a value past the data's extremes.
         margin = -torch.inf if self.as_published else GRID
         guarded = settings.memory and not self.as_published
         loop = ClosedLoop(
             reservoir,
             readout,
-            _separated_noise(now, predicted, following, settings),
+            _separated_noise(now, predicted, residuals, settings),
             lower=inputs.amin(dim=0) + margin,
             upper=inputs.amax(dim=0) - margin,
             longest_step=_STEP_MARGIN * (following - now).abs().amax(dim=0) if guarded else None,
             circles=self.circles,
         )
         noise_scale = settings.filled(noise_scale=1.0).noise_scale
-        return TransitionModel(
-            loop, following[ranks], torch.cat(start_states), noise_scale, len(self.rows)
-        )
+        moments_of_data = (following[ranks], torch.cat(start_states))
+        return loop, *moments_of_data, noise_scale, len(self.rows), response
+
+
+def _situations(noise: ResidualNoise) -> NDArray[np.int64]:
+    """The leaf of each residual."""
+    sizes, order = noise.leaf_sizes.numpy(force=True), noise.order.numpy(force=True)
+    return np.repeat(np.arange(len(sizes)), sizes)[order.argsort()]
 
 
 def _separated_noise(
-    now: Tensor, predicted: Tensor, following: Tensor, settings: TransitionSettings
+    now: Tensor, predicted: Tensor, residuals: Tensor, settings: TransitionSettings
 ) -> ResidualNoise:
-    residuals = following - predicted
     if settings.noise == "pooled":
         return ResidualNoise(residuals)
     if not settings.memory:

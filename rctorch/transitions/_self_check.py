@@ -12,6 +12,7 @@ from rctorch.series import Series
 from rctorch.transitions._calibration import reweight_transitions, scale_noise
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._contract import PathModel
+from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._regression import Regression, dithered, is_smooth
 from rctorch.transitions._settings import AUTO, TransitionSettings, is_auto
 from rctorch.transitions._wiring import draw_reservoir, with_scalings
@@ -19,6 +20,7 @@ from rctorch.transitions._wiring import draw_reservoir, with_scalings
 FEWEST_TO_CHECK = 200
 _SEARCH_SAMPLES = 200_000
 _CLEAR_GAIN = 0.8
+_LONGEST_SETTLING = 20_000
 
 
 class Fit(NamedTuple):
@@ -82,7 +84,10 @@ class Learner:
         series = dithered(self.series, settings.dither, self.seed)
         regression = Regression(series, reservoir, settings, self.circles)
         settings = regression.choose(settings)
-        model = regression.model(settings)
+        model = TransitionModel(*regression.solve(settings))
+        if model.response:
+            dwell = series.n_samples // max(1, self.cores.dwells(series).n_transitions)
+            model.response.settling_steps = min(2 * dwell, _LONGEST_SETTLING)
         if reference is None:
             return Fit(model, settings)
         if not is_auto(settings.noise_scale):

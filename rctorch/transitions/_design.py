@@ -1,0 +1,45 @@
+"""How a recording was made, so that a model can be recorded in the same way."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rctorch.series import Series
+from rctorch.transitions._contract import PathModel
+
+
+@dataclass(frozen=True)
+class Design:
+    """The ``lengths`` of the gap-free stretches, and the standardised ``controls`` along them."""
+
+    lengths: NDArray[np.int64]
+    controls: NDArray[np.floating] | None = None
+
+    @classmethod
+    def of(cls, series: Series, at_most: int = 2**18) -> "Design":
+        """Of a series, or of ``at_most`` of its samples."""
+        series = series.portion(at_most)
+        return cls(series.lengths, series.controls)
+
+    def record(self, model: PathModel, n_paths: int, n_steps: int, seed: int) -> Series:
+        """Paths cut as the data is by its gaps, so that both lose the same at the cuts.
+
+        Under controls, each path takes up the recorded protocol at another point.
+        """
+        if self.controls is None:
+            paths = Series.from_paths(model.simulate(n_paths, n_steps, seed))
+            lengths = self.lengths.clip(max=n_steps)
+            cuts = np.tile(lengths, 1 + paths.n_samples // lengths.sum()).cumsum()
+            controls = None
+        else:
+            n_rows = len(self.controls)
+            rows = (np.arange(n_paths)[:, None] * n_rows // n_paths + np.arange(n_steps)) % n_rows
+            protocols = torch.from_numpy(self.controls[rows - 1])  # each drives the next row
+            paths = Series.from_paths(model.simulate(n_paths, n_steps, seed, protocols))
+            is_first = np.zeros(n_rows, bool)
+            is_first[self.lengths.cumsum() - self.lengths] = True
+            cuts, controls = np.flatnonzero(is_first[rows]), self.controls[rows.ravel()]
+        cuts = np.append(paths.segments[:, 0], cuts[cuts < paths.n_samples])
+        return replace(Series.from_breaks(paths.values, cuts), controls=controls)
