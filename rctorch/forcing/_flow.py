@@ -1,13 +1,24 @@
 """The flow, which is the drift of a forced model: a smooth function of the present value alone."""
 
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import State, Stateful, can_fuse, formula, kernel, scan
+from rctorch._backend import (
+    Loop,
+    Schedule,
+    State,
+    Stateful,
+    check_indices,
+    check_tensors,
+    formula,
+    kernel,
+    on_cpu,
+    scan,
+)
 
 Array = np.ndarray
 
@@ -54,16 +65,9 @@ class Flow(Stateful):
 
     def terms(self, values: Tensor) -> Tensor:
         """The basis ``(..., n_terms)`` at ``values`` ``(..., d)``. The constant comes first."""
-        scaled = ((values - self.centre) / self.half_width).clamp(-self.trusted, self.trusted)
-        cubic = torch.nn.functional.pad(scaled, (1, 0), value=1.0)[..., self.factors].prod(-1)
-        if not len(self.orders):
-            return cubic
-        x = scaled.clamp(-1, 1)
-        pair, higher = _second_and_third(x), []
-        for _ in range(len(self.orders)):
-            pair = _next_chebyshev(x, *pair)
-            higher.append(pair[1])
-        return torch.cat([cubic, *higher], dim=-1)
+        return _terms(
+            values, self.centre, self.half_width, self.trusted, self.factors, len(self.orders)
+        )
 
     def terms_of(self, column: int) -> list[int]:
         """The terms that one column's flow uses: linear ones, its own powers, any products."""
@@ -86,21 +90,84 @@ class Flow(Stateful):
 
     def integrate(self, start: Tensor, forcing: Tensor) -> Tensor:
         """Paths ``(B, T, d)`` after ``start`` ``(B, d)`` under ``forcing``, by Heun's method."""
-        if can_fuse(start, forcing, *self.buffers()):
-            parts = (self.centre, self.half_width, self.trusted, self.factors, self.weights)
-            paths = forcing.clone(memory_format=torch.contiguous_format)
-            _integrate(*(part.numpy() for part in (*parts, start.contiguous(), paths)))
-            return paths
-        low, high = (self.centre + side * _REACH * self.half_width for side in (-1, 1))
+        basis = (self.centre, self.half_width, self.trusted, self.factors)
+        return _integration(_Integration(start, forcing, *basis, self.weights))[0]
 
-        def advance(carried: State, given: State) -> tuple[State, Tensor]:
-            first = self(carried[0])
-            guess = _heun(carried[0], given[0], first, first).clamp(low, high)
-            new = _heun(carried[0], given[0], first, self(guess)).clamp(low, high)
-            return (new,), new
 
-        _, paths = scan(advance, (start,), forcing.shape[1], [forcing.transpose(0, 1)])
-        return paths.transpose(0, 1)
+def _terms(
+    values: Tensor,
+    centre: Tensor,
+    half_width: Tensor,
+    trusted: Tensor,
+    factors: Tensor,
+    n_higher: int,
+) -> Tensor:
+    scaled = ((values - centre) / half_width).clamp(-trusted, trusted)
+    terms = [torch.nn.functional.pad(scaled, (1, 0), value=1.0)[..., factors].prod(-1)]
+    if n_higher:
+        x = scaled.clamp(-1, 1)
+        pair = _second_and_third(x)
+        for _ in range(n_higher):
+            pair = _next_chebyshev(x, *pair)
+            terms.append(pair[1])
+    return torch.cat(terms, dim=-1)
+
+
+class _Integration(NamedTuple):
+    start: Tensor
+    forcing: Tensor
+    centre: Tensor
+    half_width: Tensor
+    trusted: Tensor
+    factors: Tensor
+    weights: Tensor
+
+
+def _check(problem: _Integration, with_values: bool) -> None:
+    (n_paths, n_steps, _), (n_terms, d) = problem.forcing.shape, problem.weights.shape
+    like, columns = problem.weights, ("centre", "half_width", "trusted")
+    check_tensors(like, **{name: (getattr(problem, name), d) for name in columns})
+    check_tensors(
+        like, start=(problem.start, n_paths, d), forcing=(problem.forcing, n_paths, n_steps, d)
+    )
+    n_cubic = min(n_terms, problem.factors.shape[0])
+    check_tensors(like, torch.int64, factors=(problem.factors, n_cubic, 3))
+    if with_values:
+        check_indices("factors", problem.factors.numpy(), d + 1)
+
+
+def _in_torch(problem: _Integration) -> list[Tensor]:
+    start, forcing, *basis, weights = problem
+    low, high = (problem.centre + side * _REACH * problem.half_width for side in (-1, 1))
+    n_higher = (len(weights) - len(problem.factors)) // len(low)
+
+    def slope(values: Tensor) -> Tensor:
+        return _terms(values, *basis, n_higher) @ weights  # type: ignore[call-arg, arg-type]
+
+    def advance(carried: State, given: State) -> tuple[State, Tensor]:
+        first = slope(carried[0])
+        guess = _heun(carried[0], given[0], first, first).clamp(low, high)
+        new = _heun(carried[0], given[0], first, slope(guess)).clamp(low, high)
+        return (new,), new
+
+    return [scan(advance, (start,), forcing.shape[1], [forcing.transpose(0, 1)])[1].transpose(0, 1)]
+
+
+def _run_fused(problem: _Integration) -> list[Tensor]:
+    paths = problem.forcing.clone(memory_format=torch.contiguous_format)
+    parts = (*problem[2:], problem.start, paths)
+    _integrate(*(part.contiguous().numpy(force=True) for part in parts))
+    return [paths]
+
+
+_integration = Loop(
+    "integrate_flow",
+    _Integration,
+    in_torch=_in_torch,
+    empty=lambda problem: [problem.forcing.new_empty(problem.forcing.shape)],
+    check=_check,
+    schedules=[Schedule(on_cpu, _run_fused)],
+)
 
 
 @formula

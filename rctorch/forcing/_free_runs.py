@@ -27,13 +27,13 @@ def run_freely(
     rows, n_done = tails, 0
     inside = torch.ones_like(tails[:, :1, :1], dtype=torch.bool)
     while True:
-        n_new = 3 + n_rows_for(n_steps, stride) - rows.shape[1]
+        n_new = 3 + n_rows_for(n_steps, stride) - int(rows.shape[1])
         new, states = loop(
             rows[:, -1], states, n_new, noise_scale=noise_scale, seed=seed, first_step=n_done
         )
         rows, n_done = torch.cat([rows, new], dim=1), n_done + n_new
         in_range = ((rows[:, 3:] > loop.lower) & (rows[:, 3:] < loop.upper)).all(2, keepdim=True)
-        inside = inside[:, -1:] & in_range.cummin(1).values
+        inside = inside[:, -1:] & ((~in_range).cumsum(1) == 0)
         trusted = inside.repeat_interleave(stride, dim=1)[:, :n_steps]
         yield to_forcing(rows, n_steps, stride), trusted
         rows = rows[:, n_steps // stride :]

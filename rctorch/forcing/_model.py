@@ -1,12 +1,14 @@
 """A flow, and second reservoirs that forecast the forcing."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from operator import index
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rctorch._backend import recording
 from rctorch.forcing._flow import Flow
 from rctorch.forcing._free_runs import run_freely
 from rctorch.forcing._regression import drive
@@ -71,13 +73,13 @@ class ForcedModel(PathModel):
         """Moments of the data. Three horizons are dropped after them, so that no path is a copy."""
         check_paths_fit(n_paths, 1, 4 * self.start_states[:, 0].nbytes, self.recorded.device)
         chosen = np.random.default_rng([seed, 1]).integers(len(self.start_values), size=n_paths)
-        index = torch.from_numpy(chosen).to(self.recorded.device)
+        rows = torch.from_numpy(chosen).to(self.recorded.device)
         states = [
-            padded[index, : loop.reservoir.n_units]
+            padded[rows, : loop.reservoir.n_units]
             for padded, loop in zip(self.start_states, self._loops, strict=True)
         ]
         plan = (None if self.runs_freely else 0, 3 * self.horizon)
-        return ForcedStarts(self.start_values[index], self.start_tails[index], states, *plan)
+        return ForcedStarts(self.start_values[rows], self.start_tails[rows], states, *plan)
 
     @torch.no_grad()
     def starts_after(
@@ -111,34 +113,64 @@ class ForcedModel(PathModel):
     ) -> Iterator[Tensor]:
         values, tails, states, n_free, n_dropped = starts
         n_steps, endless = n_dropped + n_steps, n_free is None
-        most = (_VALUES_AT_ONCE if endless else _FORECAST_VALUES_AT_ONCE) // values.numel()
+        most = (_VALUES_AT_ONCE if endless else _FORECAST_VALUES_AT_ONCE) // int(values.numel())
         size = min(n_steps, max(_LEAST_BLOCK, most, n_free or 0))
         size += -size % self.stride if endless else 0  # so that the free runs' blocks join up
         n_free = size if endless else min(size, n_free)
-        generator, runs = np.random.default_rng(seed), []
-        for index, loop in enumerate(self._loops[: len(values)] if n_free and noisy else []):
-            members = slice(index, None, len(self.loops))
-            options = (n_free, self.stride, self.noise_scale, int(generator.integers(2**62)))
-            run = run_freely(loop, tails[members], states[index][members], *options)
-            runs.append(((members, slice(n_free)), run))
+        n_paths, n_loops = int(values.shape[0]), len(self.loops)
+        n_runs, length = min(n_paths, n_loops) * bool(n_free and noisy), int(self.recorded.shape[0])
+        request = (seed, n_runs, n_paths, -(-n_steps // size), size, length)
+        # A compiler cannot follow NumPy's generator, so it is handed all draws as constants.
+        draws = iter(_all_draws(*map(index, request))) if recording() else _draws(*request)
+        runs = [
+            run_freely(
+                loop,
+                tails[i::n_loops],
+                states[i][i::n_loops],
+                n_free,
+                self.stride,
+                self.noise_scale,
+                own,
+            )
+            for i, (loop, own) in enumerate(zip(self._loops, next(draws), strict=False))
+        ]
         for first in range(0, n_steps, size):
-            forcing, detail = self._replay(size, len(values), generator).unbind(2)
-            for part, run in runs if endless or not first else []:
-                predicted, trusted = next(run)
-                predicted = predicted * self.signal_scale + detail[part]
-                forcing[part] = torch.where(trusted, predicted, forcing[part])
+            stretch = torch.arange(min(size, length // 4), device=values.device)
+            rows = (torch.tensor(next(draws), device=values.device) + stretch).flatten(1)[:, :size]
+            forcing, detail = self.recorded[rows].unbind(2)
+            if runs and (endless or not first):
+                free = forcing[:, :n_free]
+                for i, run in enumerate(runs):
+                    predicted, trusted = next(run)
+                    predicted = predicted * self.signal_scale + detail[i::n_loops, :n_free]
+                    own = torch.where(trusted, predicted, free[i::n_loops])
+                    free = free.slice_scatter(own, start=i, step=n_loops)
+                forcing = torch.cat([free, forcing[:, n_free:]], dim=1)
             paths = self.flow.integrate(values, forcing if noisy else torch.zeros_like(forcing))
             values = paths[:, -1]
             if first + size > n_dropped:
                 yield paths[:, max(0, n_dropped - first) : n_steps - first]
 
-    def _replay(self, n_steps: int, n_replicates: int, generator: np.random.Generator) -> Tensor:
-        """Stretches of ``recorded``, each from a random start and at most a quarter of it."""
-        length = min(n_steps, len(self.recorded) // 4)
-        shape = (n_replicates, -(-n_steps // length), 1)
-        starts = generator.integers(len(self.recorded) - length, size=shape)
-        steps = torch.from_numpy((starts + np.arange(length)).reshape(n_replicates, -1))
-        return self.recorded[steps[:, :n_steps].to(self.recorded.device)]
+
+def _draws(
+    seed: int, n_runs: int, n_paths: int, n_blocks: int, size: int, n_recorded: int
+) -> Iterator[Any]:
+    """Each free run's seed; then for each block, where its stretches of recorded forcing begin.
+
+    A stretch is at most a quarter of the record.
+    """
+    generator, length = np.random.default_rng(seed), min(size, n_recorded // 4)
+    yield [int(generator.integers(2**62)) for _ in range(n_runs)]
+    for _ in range(n_blocks):
+        yield generator.integers(n_recorded - length, size=(n_paths, -(-size // length), 1))
+
+
+def _all_draws(*request: int) -> tuple[Any, ...]:
+    return tuple(np.asarray(draw).tolist() for draw in _draws(*request))
+
+
+# What torch.compiler.assume_constant_result does, without the seconds of importing the compiler.
+_all_draws._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def record_forcing(flow: Flow, segments: Sequence[Tensor], stride: int) -> Tensor:

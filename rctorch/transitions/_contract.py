@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from rctorch._backend import Stateful
+from rctorch._backend import Stateful, recording
 from rctorch._checks import check_memory, check_number
 from rctorch.series import Series
 from rctorch.transitions._settings import TransitionSettings
@@ -103,8 +103,15 @@ class PathModel(Stateful, ABC):
         -------
         tensor of shape (B, n_steps, d)
         """
-        check_number("n_steps", n_steps, 1, integer=True)
-        check_paths_fit(len(starts[0]), n_steps, 2 * starts[0][0].nbytes, starts[0].device)
+        if not recording():
+            check_number("n_steps", n_steps, 1, integer=True)
+            values = starts[0]
+            check_paths_fit(len(values), n_steps, 2 * values[0].nbytes, values.device)
+            if controls is not None and controls.shape[-2:-1] not in ((), (1,), (n_steps,)):
+                raise ValueError(
+                    f"controls must have shape (k,), ({n_steps}, k) or (B, {n_steps}, k); "
+                    f"got {tuple(controls.shape)}."
+                )
         return torch.cat(list(self.stream(starts, n_steps, seed, controls, True)), dim=1)
 
     @torch.no_grad()

@@ -147,7 +147,7 @@ class TransitionModel(PathModel):
         self, starts: Starts, n_steps: int, seed: int, controls: Tensor | None, noisy: bool
     ) -> Iterator[Rollout]:
         value, state = starts
-        block = max(_LEAST_BLOCK, _VALUES_AT_ONCE.get(value.device.type, 0) // value.numel())
+        block = max(_LEAST_BLOCK, _VALUES_AT_ONCE.get(value.device.type, 0) // int(value.numel()))
         for first in range(0, n_steps, block):
             size, forcing, scale = min(block, n_steps - first), None, self.noise_scale * noisy
             if self.response is not None:

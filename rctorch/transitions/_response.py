@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._backend import Stateful
+from rctorch._backend import Stateful, recording
 from rctorch.reservoir import solve_ridge
 
 Floats = NDArray[np.float64]
@@ -40,6 +40,10 @@ class ControlResponse(Stateful):
 
     def forward(self, controls: Tensor) -> tuple[Tensor, Tensor]:
         """The push ``(..., d)`` and the factor ``(...)`` at ``controls`` ``(..., k)``."""
+        if not recording() and controls.shape[-1] != len(self.push):
+            raise ValueError(
+                f"controls must have {len(self.push)} column(s); got {controls.shape[-1]}."
+            )
         controls = controls.to(self.push)
         push = (controls[..., None] * self.push).sum(-2)
         return push, _log_variance((controls * self.warming).sum(-1), self.power).div(2).exp()
