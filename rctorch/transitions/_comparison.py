@@ -16,6 +16,7 @@ Floats = NDArray[np.floating]
 _N_PATHS = 32
 _FEWEST_STEPS, _MOST_STEPS = 2**18, 2**20
 _ENOUGH_TRANSITIONS = 6400
+_FEW_COLUMNS = 8
 _SPECTRUM_FLOOR = 0.06  # of a step's variance: a filter's stop band does not count
 _LEVELS = (np.arange(200) + 0.5) / 200
 
@@ -67,7 +68,8 @@ class Comparison:
     step_ratio : float
         Of the deviation of one-step changes, in the worst column.
     at_limit : float
-        The share of generated samples that were held at the edge of the training range.
+        The share of generated samples that were held at the edge of the training range, in the
+        worst column.
     """
 
     n_transitions: int
@@ -119,16 +121,22 @@ class Comparison:
 
 
 class Reference:
-    """Data, and the simulation of a model that can be compared with it at a bounded cost."""
+    """Data, and the simulation of a model that can be compared with it at a bounded cost.
 
-    def __init__(self, series: Series, cores: Cores) -> None:
+    If ``repeated``, as in a search, many columns get shorter paths.
+    """
+
+    def __init__(self, series: Series, cores: Cores, repeated: bool = False) -> None:
         self.series, self.cores = series.portion(2 * _MOST_STEPS), cores
         self.design = Design.of(self.series, 2 * _MOST_STEPS)
         self.block = default_block(self.series)
         self.statistics = Statistics.of(self.series, cores, self.block)
         count = max(1, self.statistics.kinetics.n_transitions)
         steps = self.series.n_samples * min(16, _ENOUGH_TRANSITIONS / count)
-        self.n_steps = int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)) // _N_PATHS
+        steps = float(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS))
+        if repeated:
+            steps = min(steps, max(steps * _FEW_COLUMNS / series.n_columns, 3 * series.n_samples))
+        self.n_steps = max(int(steps) // _N_PATHS, self.block)
 
     def simulate(self, model: PathModel, seed: int) -> Series:
         return self.design.record(model, _N_PATHS, self.n_steps, seed)
@@ -168,10 +176,10 @@ class Reference:
         """Less the data's own share, as a quantised signal lies at its extremes by right."""
         lower, upper = model.limits()
         shares = [
-            ((values <= lower) | (values >= upper)).any(axis=1).mean()
+            ((values <= lower) | (values >= upper)).mean(axis=0)
             for values in (paths.samples(100_000), self.series.samples(100_000).astype(lower.dtype))
         ]
-        return float(max(0.0, shares[0] - 1.5 * shares[1]))
+        return float((shares[0] - 1.5 * shares[1]).max(initial=0))
 
 
 def log_rate_ratios(

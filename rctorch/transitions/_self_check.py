@@ -54,14 +54,16 @@ class Learner:
         """Fit with the ``given`` settings; the self-check varies only those that are "auto"."""
         checkable = self.series.n_samples >= FEWEST_TO_CHECK and self.series.typical_length >= 4
         with tqdm(desc="fit", unit="model", total=1, disable=not verbose) as bar:
-            reference = Reference(self.series, self.cores) if self_check and checkable else None
+            reference = (
+                Reference(self.series, self.cores, True) if self_check and checkable else None
+            )
             first = self.attempt(given, reference)
             bar.update()
             if first.passes:
                 return first
             part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
             is_whole = part.series.n_samples == self.series.n_samples
-            part_reference = reference if is_whole else Reference(part.series, self.cores)
+            part_reference = reference if is_whole else Reference(part.series, self.cores, True)
             alternatives = list(_alternatives(given, first.settings, part.series))
             bar.total += len(alternatives)
             best = first

@@ -15,8 +15,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 
 from rctorch import systems
-from rctorch.estimators import NoiseTransitionRC
-from rctorch.transitions import PAPER_SETTINGS, FitWarning
+from rctorch.estimators import NoiseTransitionRC, load
+from rctorch.transitions import PAPER_SETTINGS, FitWarning, PathModel
 
 CANNOT_MEET = {
     "check_methods_sample_order_invariance": "rows are time steps, so their order matters",
@@ -177,6 +177,26 @@ def test_the_module_is_the_model_that_samples_and_its_state_is_whole(model, well
     paths = other.module_(other.module_.stationary_starts(3, seed=5), 200, seed=5)
     found = model.coordinates_.decode(paths.numpy())
     np.testing.assert_allclose(found, model.sample(200, 3, random_state=5), atol=1e-6)
+
+
+def test_the_check_of_many_columns_simulates_no_more_values_than_it_must(well, monkeypatch):
+    asked, simulate = [], PathModel.simulate
+
+    def counting(self, n_paths, n_steps, *rest):
+        asked.append(n_paths * n_steps)
+        return simulate(self, n_paths, n_steps, *rest)
+
+    monkeypatch.setattr(PathModel, "simulate", counting)
+    X = np.c_[well, np.random.default_rng(0).standard_normal((len(well), 63))]
+    assert not NoiseTransitionRC(random_state=0).fit(X).check_.misses
+    assert 0 < max(asked) <= 4 * len(X)
+
+
+def test_states_given_as_a_series_or_a_range_are_saved(well, tmp_path):
+    for states in (pd.Series([-1.0, 1.0]), range(-1, 2, 2)):
+        model = NoiseTransitionRC(20, states=states, self_check=False).fit(well)
+        model.save(tmp_path / "model")
+        assert load(tmp_path / "model").stable_states_.tolist() == [[-1], [1]]
 
 
 def test_verbose_shows_a_bar_and_quiet_shows_nothing(model, well, capsys):
