@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 import rctorch.proteins
 from rctorch._backend import to_host
-from rctorch._checks import check_choice, check_device, check_number
+from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch._networks import FlexibilityNetwork, fit_flexibility
-from rctorch.estimators._conversion import draw_seed, like_input
+from rctorch.estimators._conversion import like_input
 from rctorch.estimators._fitting import keeping_old_fit
 from rctorch.estimators._storage import SavedEstimator, load
 from rctorch.proteins import (

@@ -10,9 +10,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rctorch._backend import to_host
-from rctorch._checks import check_choice, check_device, check_number
+from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch._networks import CELLS, RecurrentClassifier, fit_classifier
-from rctorch.estimators._conversion import draw_seed, like_input
+from rctorch.estimators._conversion import like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
 

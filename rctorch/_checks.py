@@ -86,6 +86,26 @@ def check_memory(
         )
 
 
+def draw_seed(random_state: Any) -> int:
+    """Turn a ``random_state`` into one integer seed, leaving the global generators untouched."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
+        return int(random_state)
+    raise ValueError(
+        "random_state must be None, a whole number from 0 up, or a NumPy generator; "
+        f"got {random_state!r}."
+    )
+
+
+def has_label(y: Any) -> np.ndarray:
+    """Which rows are labelled. As in ``sklearn.semi_supervised``, -1 marks those that are not."""
+    labels = np.asarray(y, dtype=object).ravel()
+    return (labels != -1) & (labels != "-1")
+
+
 def import_extra(module: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to get it."""
     try:
