@@ -1,6 +1,7 @@
 """The machinery under every formula: dispatch, the schedules, vector lanes and threads."""
 
 from rctorch._backend._arrays import to_host
+from rctorch._backend._atomic import increment, raise_to, read_counter
 from rctorch._backend._fused import (
     COMPILER_OPTIONS,
     bare_kernel,
@@ -12,7 +13,18 @@ from rctorch._backend._fused import (
     read_only,
     torch_loops,
 )
-from rctorch._backend._lanes import WIDTH, Lanes, gather, limit, load, repeat, store, total
+from rctorch._backend._lanes import (
+    WIDTH,
+    Lanes,
+    gather,
+    limit,
+    load,
+    load_like,
+    repeat,
+    store,
+    total,
+    zeros,
+)
 from rctorch._backend._loop import Loop, Schedule, on_cpu, pull_back
 from rctorch._backend._modes import (
     exact_matmul,
@@ -55,15 +67,19 @@ __all__ = [
     "gather",
     "in_kernels",
     "in_threads",
+    "increment",
     "is_plain",
     "kernel",
     "largest",
     "limit",
     "load",
+    "load_like",
     "on_cpu",
     "pick",
     "pull_back",
+    "raise_to",
     "random_word",
+    "read_counter",
     "read_only",
     "recording",
     "repeat",
@@ -81,4 +97,5 @@ __all__ = [
     "transforming",
     "under_autocast",
     "widened",
+    "zeros",
 ]

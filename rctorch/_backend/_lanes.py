@@ -1,4 +1,4 @@
-"""Sixteen floats as one value inside a kernel.
+"""Several floats, usually sixteen, as one value inside a kernel.
 
 numba's vectoriser gives up on a sparse product, whose inner loop is short and indirect. This type
 maps straight onto the processor's vector registers, and has the arithmetic operators, so a formula
@@ -20,18 +20,18 @@ _INT = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    """The numba type of ``WIDTH`` values of one floating type."""
+    """The numba type of ``width`` values of one floating type."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Lanes({dtype})")
+    def __init__(self, dtype: Any, width: int = WIDTH) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(name=f"Lanes({dtype} x {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, WIDTH))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
@@ -39,7 +39,7 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> A
         return value
     empty = ir.Constant(context.get_value_type(lanes), None)
     first = builder.insert_element(empty, context.cast(builder, value, kind, lanes.dtype), _INT(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, WIDTH), None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, lanes.width)(None))
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
@@ -70,20 +70,38 @@ _OPERATORS = {
 }
 for _function, _instruction in _OPERATORS.items():
     _define_operator(_function, _instruction)
-STAND_INS[None] += [_OPERATORS, _define_operator, _LanesModel.__init__]
+STAND_INS[None] += [_OPERATORS, _define_operator, _LanesModel.__init__, Lanes.__init__]
+
+
+def _loader(array: Any, lanes: Lanes) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, array, *values[:2])
+        pointer = builder.bitcast(address, context.get_value_type(lanes).as_pointer())
+        return builder.load(pointer, align=4)
+
+    return lower
 
 
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
     """``array.flat[offset : offset + WIDTH]``."""
     lanes = Lanes(array.dtype)
+    return lanes(array, types.intp), _loader(array, lanes)
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, *values)
-        pointer = builder.bitcast(address, context.get_value_type(lanes).as_pointer())
-        return builder.load(pointer, align=4)
 
-    return lanes(array, types.intp), lower
+@intrinsic
+def load_like(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """``load``, of as many values as ``lanes`` has."""
+    return lanes(array, types.intp, lanes), _loader(array, lanes)
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, array: Any, width: Any) -> Any:
+    """A literal number of zeros, of the type of ``array``'s values."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    lanes = Lanes(array.dtype, width.literal_value)
+    return lanes(array, width), lambda context, *_: context.get_value_type(lanes)(None)
 
 
 @intrinsic
@@ -117,13 +135,13 @@ def gather(typing: Any, array: Any, indices: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
-    """``array.flat[offset : offset + WIDTH] = lanes``."""
+    """Write ``lanes`` to ``array.flat``, from ``offset`` on."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, array, values[0], values[1])
         builder.store(values[2], builder.bitcast(address, values[2].type.as_pointer()), align=4)
 
-    return types.void(array, types.intp, Lanes(array.dtype)), lower
+    return types.void(array, types.intp, Lanes(array.dtype, lanes.width)), lower
 
 
 @intrinsic
@@ -131,9 +149,9 @@ def total(typing: Any, lanes: Any) -> Any:
     """The sum over the lanes, taken pairwise."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, half = values[0], WIDTH // 2
+        value, half = values[0], lanes.width // 2
         while half:
-            order = ir.Constant(ir.VectorType(_INT, WIDTH), [i ^ half for i in range(WIDTH)])
+            order = ir.VectorType(_INT, lanes.width)([i ^ half for i in range(lanes.width)])
             swapped = builder.shuffle_vector(value, value, order)
             value, half = builder.fadd(value, swapped, flags=("contract",)), half // 2
         return builder.extract_element(value, _INT(0))

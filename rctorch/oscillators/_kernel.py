@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from rctorch._backend import formula, kernel
-from rctorch.oscillators._atomic import increment, raise_to, read
+from rctorch._backend import formula, increment, kernel, raise_to, read_counter
 from rctorch.oscillators._compiled_field import apply_field
-from rctorch.oscillators._gather import WIDEST, gather
+from rctorch.oscillators._gather import WIDEST, sum_neighbours
 from rctorch.oscillators._problem import between, diffusion
 
 BLOCK = 1024  # numbers that pass through a stage together, within the first-level cache
@@ -66,7 +65,9 @@ def advance(
     pull = np.empty(block * width + WIDEST, workspace.dtype)
     slope = np.empty(block * width + WIDEST, workspace.dtype)
     if driven:
-        gather((after, drivers[ticks[0] // substeps], offsets, weights), row_starts, width, False)
+        sum_neighbours(
+            (after, drivers[ticks[0] // substeps], offsets, weights), row_starts, width, False
+        )
 
     origin_row, stage_row, next_row = 0, 1, 2
     n_parts, n_done, long_waits = (len(counters) - CLAIMS) // LINE, 0, 0
@@ -74,7 +75,7 @@ def advance(
         step, substep = divmod(tick, substeps)
         if driven and (substep == 0 or tick == ticks[0]):
             before, after = after, before
-            gather((after, drivers[step + 1], offsets, weights), row_starts, width, False)
+            sum_neighbours((after, drivers[step + 1], offsets, weights), row_starts, width, False)
         for s in range(n_stages):
             origin, following = workspace[origin_row], workspace[next_row]
             stage = workspace[stage_row if s else origin_row]
@@ -104,7 +105,7 @@ def advance(
                             pull[i] = between(before[low + i], after[low + i], fraction)
                     else:
                         rows = row_starts[node : min(node + block, end) + 1]
-                        gather((pull, stage, offsets, weights), rows, width, True)
+                        sum_neighbours((pull, stage, offsets, weights), rows, width, True)
                     apply_field(field, stage[low:], slope, count // n_variables, constants)
                     strength = coupling[0]
                     if len(mixing):
@@ -128,7 +129,7 @@ def advance(
 @formula
 def _reaches(counters: np.ndarray, n_finished: int, n_reads: int) -> bool:
     """Wait for that many parts to be finished, but no longer than ``n_reads``."""
-    while n_reads and read(counters, FINISHED) < n_finished:
+    while n_reads and read_counter(counters, FINISHED) < n_finished:
         n_reads -= 1
     return n_reads > 0
 

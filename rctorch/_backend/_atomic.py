@@ -35,7 +35,7 @@ def raise_to(typing: Any, counters: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def read(typing: Any, counters: Any, index: Any) -> Any:
+def read_counter(typing: Any, counters: Any, index: Any) -> Any:
     """Read a counter. All that was written before it was raised is then visible."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
