@@ -1,7 +1,7 @@
 """A vector field as a C function, so that one compiled time loop serves every oscillator."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numba
@@ -9,49 +9,85 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import intrinsic
+from torch import Tensor
 
 from rctorch._backend import COMPILER_OPTIONS, callback
-from rctorch.oscillators._fields import OSCILLATORS
-
-Field = Callable[..., Sequence[Any]]
-
-_BUILT_IN = [known.field for known in OSCILLATORS.values()]
+from rctorch.oscillators._binding import as_program, own_field
+from rctorch.oscillators._fields import slopes_at_start
+from rctorch.oscillators._program import Program, define
 
 
-def compile_field(field: Field, n_variables: int, constants: torch.Tensor) -> Any:
-    """A C function whose ``address`` suits ``apply_field``, or None if numba cannot compile it."""
-    fingerprint = None
-    if field not in _BUILT_IN:
-        # numba freezes the globals that a field reads; its value at one point tells of a change.
-        probe = torch.linspace(0.3, 0.7, n_variables + len(constants), dtype=constants.dtype)
-        with torch.no_grad():
-            fingerprint = repr([float(slope) for slope in field(*probe)])
-    precision = "float32" if constants.dtype == torch.float32 else "float64"
-    return _compile(field, n_variables, len(constants), precision, fingerprint)
+def compile_field(key: str, constants: Tensor) -> tuple[Any, Tensor] | None:
+    """A C function for ``apply_field`` that writes the slopes, and the constants that it takes."""
+    if traced := as_program(key, constants):
+        return _compile_program(traced[0], constants.dtype), traced[1]
+    field = own_field(key)
+    if field.tensors() or not hasattr(field.oscillator.field, "__code__"):
+        return None
+    # numba freezes the globals that a field reads; its value at one point tells of a change.
+    probe = repr(slopes_at_start(field.oscillator, shift=0.137))
+    blank = Program(len(field.oscillator.start), len(constants), (), ())
+    compiled = _compile_function(field.oscillator.field, blank, constants.dtype, probe)
+    return None if compiled is None else (compiled, constants)
+
+
+@cache
+def _compile_program(program: Program, dtype: torch.dtype) -> Any:
+    lines = _over_rows(program, program.name, program.forward_lines(), program.results)
+    return callback(define(lines, np), _signature(dtype))
+
+
+@cache
+def compile_pullback(program: Program, dtype: torch.dtype) -> Any:
+    """A C function for ``apply_field`` that turns the slopes' gradients into the states'.
+
+    It takes twice as many constants as the program, and adds their gradients to the second half.
+    """
+    n, (lines, grads) = program.n_variables, program.backward_lines()
+    learned = [(i, name) for i, name in enumerate(program.constants) if name in grads]
+    body = [f"g{j} = slopes[{n} * row + {j}]" for j in range(n)] + program.forward_lines() + lines
+    body += [f"sum{i} += {grads[name]}" for i, name in learned]
+    results = [grads.get(name, "0") for name in program.variables]
+    head, *loop = _over_rows(program, f"{program.name}_pullback", body, results)
+    before = [f"    sum{i} = constants[{program.n_constants + i}]" for i, _ in learned]
+    after = [f"    constants[{program.n_constants + i}] = sum{i}" for i, _ in learned]
+    return callback(define([head, *before, *loop, *after], np), _signature(dtype))
 
 
 @lru_cache(maxsize=64)
-def _compile(
-    field: Field, n_variables: int, n_constants: int, precision: str, fingerprint: str | None
+def _compile_function(
+    field: Callable[..., Any], blank: Program, dtype: torch.dtype, probe: str
 ) -> Any:
-    def apply(states: Any, slopes: Any, count: int, constants: Any) -> None:
-        fixed = _read(constants, 0, n_constants)
-        for row in range(count):
-            first = row * n_variables
-            _write(slopes, first, field(*(_read(states, first, n_variables) + fixed)))
-
-    pointer = types.CPointer(numba.from_dtype(np.dtype(precision)))
-    signature = types.void(pointer, pointer, types.intp, pointer)
-    if fingerprint is None:
-        return callback(apply, signature)
+    """For a field that cannot be traced, such as one that branches. None if numba cannot either."""
+    body = [f"result = field({', '.join(blank.variables + blank.constants)})"]
+    lines = _over_rows(blank, "apply", body, [f"result[{j}]" for j in range(blank.n_variables)])
     try:
-        field = numba.njit(field, **COMPILER_OPTIONS)
-        return numba.cfunc(signature, **COMPILER_OPTIONS)(apply)
+        function = define(lines, np, {"field": numba.njit(field, **COMPILER_OPTIONS)})
+        return numba.cfunc(_signature(dtype), **COMPILER_OPTIONS)(function)
     except (NumbaError, UnsupportedBytecodeError, TypeError):
         return None
+
+
+def _over_rows(program: Program, name: str, body: list[str], results: Sequence[str]) -> list[str]:
+    """Pointers, because going through array views keeps the loop from vectorising."""
+    n = program.n_variables
+    reads = [
+        f"{variable} = states[{n} * row + {j}]" for j, variable in enumerate(program.variables)
+    ]
+    writes = [f"slopes[{n} * row + {j}] = {result}" for j, result in enumerate(results)]
+    return [
+        f"def {name}(states, slopes, count, constants):",
+        *(f"    {constant} = constants[{i}]" for i, constant in enumerate(program.constants)),
+        "    for row in range(count):",
+        *(f"        {line}" for line in reads + body + writes),
+    ]
+
+
+def _signature(dtype: torch.dtype) -> Any:
+    pointer = types.CPointer(types.float32 if dtype == torch.float32 else types.float64)
+    return types.void(pointer, pointer, types.intp, pointer)
 
 
 @intrinsic
@@ -71,36 +107,3 @@ def apply_field(
         builder.call(builder.inttoptr(arguments[0], function.as_pointer()), values)
 
     return types.void(types.intp, states, slopes, types.intp, constants), generate
-
-
-# Tuples straight from and to pointers: going through array views keeps the loop from vectorising.
-@intrinsic(prefer_literal=True)
-def _read(typing: Any, pointer: Any, first: Any, count: Any) -> Any:
-    """``tuple(pointer[first : first + count])``."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-    result = types.Tuple([pointer.dtype] * count.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = builder.gep(arguments[0], [arguments[1]], inbounds=True)
-        items = [builder.load(cgutils.gep_inbounds(builder, data, i)) for i in range(len(result))]
-        return context.make_tuple(builder, result, items)
-
-    return result(pointer, types.intp, count), generate
-
-
-@intrinsic
-def _write(typing: Any, pointer: Any, first: Any, items: Any) -> Any:
-    """``pointer[first : first + len(items)] = items``, for a tuple of numbers of any types."""
-    if not isinstance(items, types.BaseTuple) or not all(
-        isinstance(k, types.Number) for k in items
-    ):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = builder.gep(arguments[0], [arguments[1]], inbounds=True)
-        for i, item in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
-            number = context.cast(builder, item, items[i], pointer.dtype)
-            builder.store(number, cgutils.gep_inbounds(builder, data, i))
-
-    return types.void(pointer, types.intp, items), generate

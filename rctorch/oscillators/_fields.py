@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -17,8 +18,9 @@ class Oscillator:
     Parameters
     ----------
     field : callable
-        ``field(*variables, *constants)`` returns one derivative per variable. Plain arithmetic
-        is compiled for the CPU; a field that calls torch functions runs in the torch loops.
+        ``field(*variables, *constants)`` returns one derivative per variable. Arithmetic and
+        torch's ``sin``, ``cos``, ``exp``, ``log``, ``sqrt``, ``tanh`` and ``abs`` are compiled,
+        with their derivatives. Any other field, such as an ``nn.Module``, runs in the torch loops.
     start : sequence of float
         A point on or near the attractor. Its length is the number of variables.
     constants : sequence of float
@@ -83,13 +85,27 @@ def get_oscillator(
         check_choice("oscillator", oscillator, OSCILLATORS)
         oscillator = OSCILLATORS[oscillator]
     if constants is not None:
-        oscillator = replace(oscillator, constants=constants)
+        values = constants.tolist() if isinstance(constants, torch.Tensor) else constants
+        oscillator = replace(oscillator, constants=values)
     if not any(oscillator is known for known in OSCILLATORS.values()):
         _check(oscillator)
     return oscillator
 
 
 @torch.no_grad()
+def slopes_at_start(oscillator: Oscillator, shift: float = 0.0) -> list[float]:
+    """The field at the start, in whichever dtype and on whichever device its own tensors need."""
+    point = torch.tensor([*oscillator.start, *oscillator.constants], dtype=torch.float64) + shift
+    cards = range(torch.cuda.device_count())
+    errors = []
+    for device, dtype in product(["cpu", *cards], [torch.float64, torch.float32]):
+        try:
+            return [float(slope) for slope in oscillator.field(*point.to(device, dtype))]
+        except RuntimeError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def _check(oscillator: Oscillator) -> None:
     check_number("The oscillator's dt", oscillator.dt, 0, above=True)
     n_variables = len(oscillator.start)
@@ -98,8 +114,7 @@ def _check(oscillator: Oscillator) -> None:
         f"{oscillator.constants!r}, as tensors, and return {n_variables} derivatives"
     )
     try:
-        arguments = torch.tensor([*oscillator.start, *oscillator.constants], dtype=torch.float64)
-        slopes = [float(slope) for slope in oscillator.field(*arguments)]
+        slopes = slopes_at_start(oscillator)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{wanted}: {error}") from error
     if len(slopes) != n_variables or not torch.tensor(slopes).isfinite().all():

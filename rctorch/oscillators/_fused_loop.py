@@ -1,6 +1,7 @@
 """The fused schedule: cutting an integration into tasks for the compiled loop."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,36 +9,63 @@ from torch import Tensor
 
 from rctorch._backend import in_threads
 from rctorch.oscillators import _kernel
+from rctorch.oscillators._compiled_field import compile_field
 from rctorch.oscillators._gather import WIDEST
-from rctorch.oscillators._problem import Problem, Tableau
+from rctorch.oscillators._graph import block_diagonal
+from rctorch.oscillators._problem import Problem
 
 _RESPONDING = 12_000  # numbers of driven nodes that pass through all of time together
-_WORK_PER_ROUND = 2e9  # multiply-adds that a task does before Ctrl-C gets its turn
+WORK_PER_ROUND = 2e9  # multiply-adds that a task does before Ctrl-C gets its turn
 _WORTH_A_THREAD = 2e7
 _BLOCKS_PER_THREAD = 2  # with fewer, threads that share a stage mostly wait for each other
 
 
-def integrate_fused(problem: Problem, field: int, tableau: Tableau, substeps: int) -> Tensor:
+class Arrays(NamedTuple):
+    """A problem as the compiled loops take it."""
+
+    equation: tuple  # the field's address, its constants, ε, Γ or nothing, the number of variables
+    graph: tuple[np.ndarray, np.ndarray, np.ndarray]
+    method: tuple[np.ndarray, float, int]
+
+    @classmethod
+    def of(cls, problem: Problem, substeps: int) -> "Arrays":
+        compiled: Any = compile_field(problem.field, problem.constants)
+        constants, coupling = as_array(compiled[1]), as_array(problem.coupling).reshape(1)
+        matrix = problem.coupling_matrix
+        mixing = np.empty((0, 0), coupling.dtype) if matrix is None else as_array(matrix)
+        equation = (compiled[0].address, constants, coupling, mixing, problem.start.shape[2])
+        if problem.row_starts is None or problem.columns is None:
+            graph = block_diagonal(as_array(problem.weights))
+        else:
+            graph = (
+                as_array(problem.row_starts),
+                as_array(problem.columns),
+                as_array(problem.weights),
+            )
+        if max(problem.shape) * problem.start[0].numel() >= 2**32:
+            raise MemoryError("One state of the batch holds over 2³² numbers. Split the batch.")
+        tableau = np.array(problem.tableau[:2], dtype=float)
+        return cls(equation, graph, (tableau, problem.dt / substeps, substeps))
+
+
+def integrate_fused(problem: Problem, substeps: int) -> Tensor:
     """The states at every step, ``(n_steps + 1, nodes, replicas, variables)``.
 
-    ``field`` is the address from ``compile_field``. Each number's arithmetic is the same however
-    the work is cut, so the result does not depend on the number of threads.
+    Each number's arithmetic is the same however the work is cut, so the result does not depend on
+    the number of threads.
     """
-    start, driven = _array(problem.start), problem.drivers is not None
+    equation, (row_starts, columns, weights), method = Arrays.of(problem, substeps)
+    start, driven = as_array(problem.start), problem.drivers is not None
     n_nodes, n_replicas, n_variables = start.shape
     # NumPy asks for huge pages, which are much quicker to fill than torch's memory.
     out = np.empty((problem.n_steps + 1, start.size), start.dtype)
     out[0] = start.ravel()
-    row_starts, columns, weights = map(_array, problem.graph[:3])
-    _check_graph(row_starts, columns, weights, problem.graph.n_columns)
-    drivers = out[:0] if problem.drivers is None else _array(problem.drivers).reshape(len(out), -1)
-    mixing = out[:0] if problem.mixing is None else _array(problem.mixing)
-    coupling = _array(problem.coupling).reshape(1)
-    equation = (field, _array(problem.constants), coupling, mixing, n_variables)
-    method = (np.array(tableau[:2], dtype=float), problem.dt / substeps, substeps)
+    drivers = (
+        out[:0] if problem.drivers is None else as_array(problem.drivers).reshape(len(out), -1)
+    )
 
     n_ticks = problem.n_steps * substeps
-    work = (len(columns) + 16 * n_nodes) * max(8, start[0].size) * len(tableau.nodes)
+    work = (len(columns) + 16 * n_nodes) * max(8, start[0].size) * len(problem.tableau.nodes)
     n_threads = torch.get_num_threads() if work * n_ticks > _WORTH_A_THREAD else 1
     tasks = _split(start.shape, driven, n_threads)
     carried = [start[nodes, replicas].ravel() for nodes, replicas in tasks]
@@ -60,7 +88,7 @@ def integrate_fused(problem: Problem, field: int, tableau: Tableau, substeps: in
         ends = in_threads(lambda part: advance(part, drivers, out, place), range(n_sharing))
         carried[index] = workspace[max(ends), : len(state)].copy()
 
-    ticks_per_round = max(1, int(_WORK_PER_ROUND * len(tasks) / work))
+    ticks_per_round = max(1, int(WORK_PER_ROUND * len(tasks) / work))
     for first in range(0, n_ticks, ticks_per_round):
         task = partial(run, (first, min(first + ticks_per_round, n_ticks)))
         if n_threads > 1:
@@ -71,21 +99,8 @@ def integrate_fused(problem: Problem, field: int, tableau: Tableau, substeps: in
     return torch.from_numpy(out.reshape(-1, *start.shape))
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
-
-
-def _check_graph(
-    row_starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, n_columns: int
-) -> None:
-    """The compiled loop checks no bounds, and a graph may come from a user or a file."""
-    if (
-        (row_starts.dtype, columns.dtype) != (np.int32, np.int32)
-        or not (row_starts[0] == 0 and row_starts[-1] == len(columns) == len(weights))
-        or (row_starts[1:] < row_starts[:-1]).any()
-        or columns.view(np.uint32).max(initial=0) >= n_columns
-    ):
-        raise ValueError("The graph is not a valid CSR matrix. Build it with as_graph(matrix).")
+def as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.contiguous().numpy(force=True)
 
 
 def _split(shape: tuple[int, ...], driven: bool, n_threads: int) -> list[tuple[slice, slice]]:

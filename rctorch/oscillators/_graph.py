@@ -57,6 +57,42 @@ class Graph(NamedTuple):
         return scipy.sparse.csr_array(tuple(parts), shape=(self.n_rows, self.n_columns), copy=True)
 
 
+def block_diagonal(dense: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The three CSR arrays of the nonzero entries of ``(graphs, rows, columns)``, as one graph."""
+    n_graphs, n_rows, n_columns = dense.shape
+    entries = np.flatnonzero(dense != 0)
+    firsts = n_columns * np.arange(n_graphs * n_rows + 1)
+    row_starts = entries.searchsorted(firsts)
+    shifts = firsts[:-1] - n_columns * (np.arange(n_graphs * n_rows) // n_rows)
+    columns = entries - shifts.repeat(np.diff(row_starts))
+    return row_starts.astype(np.int32), columns.astype(np.int32), dense.ravel()[entries]
+
+
+def as_graphs(weights: Any) -> tuple[Graph, int]:
+    """One matrix and zero, or the block-diagonal graph of a batch of matrices and their number."""
+    listed = isinstance(weights, list | tuple) and not isinstance(weights, Graph) and len(weights)
+    if not (
+        _is_matrix(weights[0]) if listed else getattr(weights, "ndim", 2) == 3 and len(weights)
+    ):
+        return as_graph(weights), 0
+    graphs = [as_graph(matrix) for matrix in weights]
+    if len(shapes := {(graph.n_rows, graph.n_columns) for graph in graphs}) > 1:
+        raise ValueError(
+            f"The graphs of a batch must have one shape; got {sorted(shapes)}. Pad the smaller "
+            "ones with nodes that have no edges."
+        )
+    degrees = torch.cat([graphs[0].row_starts[:1], *(graph.row_starts.diff() for graph in graphs)])
+    columns = torch.cat([graph.columns + i * graph.n_columns for i, graph in enumerate(graphs)])
+    values, n_columns = torch.cat([graph.values for graph in graphs]), graphs[0].n_columns
+    return Graph(degrees.cumsum(0).int(), columns, values, len(graphs) * n_columns), len(graphs)
+
+
+def _is_matrix(value: Any) -> bool:
+    return (
+        isinstance(value, Graph) or (value.ndim if hasattr(value, "ndim") else np.ndim(value)) == 2
+    )
+
+
 def as_graph(weights: Any) -> Graph:
     """Turn a dense or sparse matrix, from torch, NumPy or SciPy, into a ``Graph``."""
     if isinstance(weights, Graph):

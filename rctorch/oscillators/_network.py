@@ -1,25 +1,24 @@
 """The PyTorch module for a network of coupled oscillators."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rctorch._backend import can_fuse
-from rctorch._checks import check_choice, check_memory, check_number
-from rctorch.oscillators._compiled_field import compile_field
-from rctorch.oscillators._fields import OscillatorLike, get_oscillator
-from rctorch.oscillators._fused_loop import integrate_fused
-from rctorch.oscillators._graph import Graph, as_graph
-from rctorch.oscillators._problem import TABLEAUS, Problem, stable_substeps
-from rctorch.oscillators._torch_loops import ADAPTIVE_METHODS, integrate_adaptive, integrate_fixed
+from rctorch._backend import NON_NEGATIVE, Trainable, is_plain, recording, widened
+from rctorch._checks import check_choice, check_number
+from rctorch.oscillators._binding import Field
+from rctorch.oscillators._fields import OSCILLATORS, Oscillator, OscillatorLike, get_oscillator
+from rctorch.oscillators._graph import Graph, as_graphs
+from rctorch.oscillators._integration import check_network, fewest_substeps, integrate
+from rctorch.oscillators._problem import METHODS, MOST_SUBSTEPS, TABLEAUS, Problem
 
-_MOST_SUBSTEPS = 100_000
+_BUILT_IN_FIELDS = {known.field.__name__: known.field for known in OSCILLATORS.values()}
 
 
-class OscillatorNetwork(nn.Module):
+class OscillatorNetwork(Trainable):
     """One oscillator per node, coupled through the Laplacian of a weighted graph.
 
     .. code-block:: text
@@ -67,8 +66,16 @@ class OscillatorNetwork(nn.Module):
     torch.Size([101, 5, 16, 3])
     """
 
-    row_starts: Tensor
-    columns: Tensor
+    plain = ("method", "dt", "substeps", "tolerance", "n_nodes", "n_drivers", "n_graphs")
+    ranges: ClassVar = {
+        "weights": NON_NEGATIVE,
+        "constants": NON_NEGATIVE,
+        "coupling": NON_NEGATIVE,
+        "coupling_matrix": None,
+    }
+    substeps_taken = 0
+    row_starts: Tensor | None
+    columns: Tensor | None
     weights: Tensor
     constants: Tensor
     coupling: Tensor
@@ -86,39 +93,66 @@ class OscillatorNetwork(nn.Module):
         dt: float | str = "auto",
         substeps: int | str = "auto",
         tolerance: float = 1e-6,
+        trainable: bool | str | Collection[str] = False,
     ) -> None:
         super().__init__()
-        check_choice("method", method, [*TABLEAUS, *ADAPTIVE_METHODS])
-        check_number("dt", dt, 0, above=True, also=["auto"])
-        check_number("substeps", substeps, 1, _MOST_SUBSTEPS, integer=True, also=["auto"])
-        check_number("tolerance", tolerance, 0, above=True)
-        if method in ADAPTIVE_METHODS and substeps != "auto":
-            raise ValueError(f"method={method!r} chooses its own steps; leave substeps='auto'.")
         self.oscillator = get_oscillator(oscillator, constants)
+        check_number("dt", dt, 0, above=True, also=["auto"])
         self.method, self.substeps, self.tolerance = method, substeps, tolerance
-        self.dt = self.oscillator.dt if dt == "auto" else float(dt)
-        self.substeps_taken = 0
-        self.n_variables = len(self.oscillator.start)
+        self.dt = float(self.oscillator.dt if dt == "auto" else dt)
+        self._check_settings()
         if not isinstance(coupling, Tensor):
             check_number("coupling", coupling, 0, also=["auto"])
             coupling = self.oscillator.coupling if coupling == "auto" else coupling
 
-        graph = as_graph(weights)
-        self.n_nodes, self.n_drivers = graph.n_rows, graph.n_columns
-        self.register_buffer("row_starts", graph.row_starts.clone())
-        self.register_buffer("columns", graph.columns.clone())
-        if isinstance(weights, nn.Parameter):
-            self.weights = nn.Parameter(graph.values.detach().clone(), weights.requires_grad)
-        else:
-            self.register_buffer("weights", graph.values.clone())
-        self._hold("constants", self.oscillator.constants, (len(self.oscillator.constants),))
+        graph, self.n_graphs = as_graphs(weights)
+        n_blocks = max(1, self.n_graphs)
+        self.n_nodes, self.n_drivers = graph.n_rows // n_blocks, graph.n_columns // n_blocks
+        whole = isinstance(weights, Tensor) and weights.requires_grad and not weights.is_sparse
+        whole = whole or isinstance(weights, nn.Parameter)
+        self.register_buffer("row_starts", None if whole else graph.row_starts.clone())
+        self.register_buffer("columns", None if whole else graph.columns.clone())
+        values = weights if whole else graph.values
+        self.weights = values if isinstance(values, nn.Parameter) else values.clone()
+        own = self.oscillator.constants
+        self._hold("constants", constants if isinstance(constants, Tensor) else own, (len(own),))
         self._hold("coupling", coupling, ())
         self._hold("coupling_matrix", coupling_matrix, (self.n_variables, self.n_variables))
+        if trainable:
+            if (
+                not isinstance(trainable, bool)
+                and "coupling_matrix" in trainable
+                and coupling_matrix is None
+            ):
+                self._hold("coupling_matrix", np.eye(self.n_variables), (self.n_variables,) * 2)
+            free = [n for n in ("weights", "constants", "coupling") if (getattr(self, n) < 0).any()]
+            self._learn(trainable, free + ([] if self._field.built_in else ["constants"]))
+
+    @property
+    def oscillator(self) -> Oscillator:
+        """The field and its scales. The present constants are in ``constants``."""
+        return self._field.oscillator
+
+    @oscillator.setter
+    def oscillator(self, oscillator: Oscillator) -> None:
+        self._field = Field(oscillator)
+        self._modules.pop("field", None)
+        if isinstance(oscillator.field, nn.Module):
+            self.add_module("field", oscillator.field)
+
+    @property
+    def n_variables(self) -> int:
+        """The number of variables of one oscillator."""
+        return len(self.oscillator.start)
 
     def _hold(self, name: str, value: Any, shape: tuple[int, ...]) -> None:
         """Keep ``value`` as a parameter if it is one, and as a buffer otherwise."""
         if isinstance(value, Tensor):
-            value = value if isinstance(value, nn.Parameter) else value.to(self.weights).clone()
+            value = (
+                value
+                if isinstance(value, nn.Parameter)
+                else value.to(self.weights.device, self.weights.dtype).clone()
+            )
         elif value is not None:
             numbers = np.array(value, dtype=float)
             if not np.isfinite(numbers).all():
@@ -133,10 +167,15 @@ class OscillatorNetwork(nn.Module):
 
     @property
     def graph(self) -> Graph:
-        """The weights, as a ``Graph`` over the module's own buffers."""
-        return Graph(self.row_starts, self.columns, self.weights, self.n_drivers)
+        """The weights, as a ``Graph``. That of a batch of graphs is block-diagonal."""
+        if self.row_starts is None or self.columns is None:
+            return as_graphs(self.weights)[0]
+        n_columns = self.n_drivers * max(1, self.n_graphs)
+        return Graph(self.row_starts, self.columns, self.weights, n_columns)
 
-    def forward(self, start: Tensor, n_steps: int, drivers: Tensor | None = None) -> Tensor:
+    def forward(
+        self, start: Tensor, n_steps: int, drivers: Tensor | None = None, *, weights: Any = None
+    ) -> Tensor:
         """Integrate from ``start``, ``(..., n_nodes, n_variables)``, in the dtype of ``start``.
 
         Returns the states at times 0, dt, ..., ``(n_steps + 1, ..., n_nodes, n_variables)``.
@@ -145,111 +184,99 @@ class OscillatorNetwork(nn.Module):
         response: u_j above is driver j, interpolated linearly in time, and the nodes do not
         feel each other.
         """
-        self._check_call(start, n_steps, drivers)
-        batch = start.shape[:-2]
-
-        def by_node(states: Tensor, *time: int) -> Tensor:
-            flat = states.to(start.dtype).reshape(*time, batch.numel(), *states.shape[-2:])
-            return flat.transpose(-3, -2).contiguous()
-
-        mixing = self.coupling_matrix
-        problem = Problem(
-            self.oscillator.field,
-            self.constants.to(start.dtype),
-            self.graph._replace(values=self.weights.to(start.dtype)),
-            self.coupling.to(start.dtype),
-            None if mixing is None else mixing.to(start.dtype),
-            by_node(start),
-            None if drivers is None else by_node(drivers, n_steps + 1),
-            self.dt,
-            n_steps,
-        )
-        states = self._solve(problem)
-        return states.transpose(1, 2).reshape(n_steps + 1, *start.shape)
+        if not recording():
+            check_number("n_steps", n_steps, 1, integer=True)
+            n_steps = int(n_steps)
+        if not isinstance(start, Tensor) or not start.is_floating_point():
+            kind = start.dtype if isinstance(start, Tensor) else type(start).__name__
+            raise TypeError(f"start must be a floating-point torch tensor; got {kind}.")
+        states, substeps = integrate(self._problem(start, drivers, n_steps, weights))
+        if not recording() and is_plain(substeps):
+            self.substeps_taken = max(self.substeps_taken, int(substeps))
+        return states
 
     def choose_substeps(self) -> int:
         """The substeps that a fixed-step method begins with, at the present coupling.
 
         For an adaptive method this is RK4's number, as a guide to its cost.
         """
-        if self.substeps != "auto":
-            return int(self.substeps)
-        with torch.no_grad():
-            degree = self.graph._replace(values=self.weights.abs()).row_sums().max()
-            rate = self.coupling.abs() * degree
-            if self.coupling_matrix is not None:
-                rate = rate * self.coupling_matrix.abs().sum(1).max()
-        stiffness = self.dt * float(rate)
-        if not stiffness < _MOST_SUBSTEPS:
-            raise ValueError(
-                f"coupling={float(self.coupling.detach()):g} on a node of degree {float(degree):g} "
-                f"needs over {_MOST_SUBSTEPS:,} substeps per step. Lower the coupling or dt, or "
-                "normalise the weights."
-            )
-        tableau = TABLEAUS.get(self.method, TABLEAUS["rk4"])
-        return stable_substeps(tableau, self.dt / self.oscillator.dt, stiffness)
+        return fewest_substeps(self._problem_without_states())
 
-    def _solve(self, problem: Problem) -> Tensor:
-        if self.method in ADAPTIVE_METHODS:
-            try:
-                return integrate_adaptive(problem, self.method, self.tolerance)
-            except AssertionError as error:  # how torchdiffeq reports an underflow of its step
-                raise self._diverged("") from error
-        tableau, fewest = TABLEAUS[self.method], self.choose_substeps()
-        fused = can_fuse(*problem.tensors())
-        field = compile_field(problem.field, self.n_variables, problem.constants) if fused else None
-        for factor in (1, 2, 4, 16) if self.substeps == "auto" else (1,):
-            if field is None:
-                states = integrate_fixed(problem, tableau, factor * fewest)
+    def _problem(
+        self, start: Tensor, drivers: Tensor | None, n_steps: int, weights: Any
+    ) -> Problem:
+        matrix: tuple[Any, ...]
+        if weights is None and self.row_starts is not None:
+            matrix = (*self.graph, self.n_graphs)
+        else:
+            weights = self.weights if weights is None else weights
+            if isinstance(weights, Tensor) and weights.layout == torch.strided:
+                matrix = (None, None, weights, 0, 0)
             else:
-                states = integrate_fused(problem, field.address, tableau, factor * fewest)
-            if _is_finite(states[-1]):  # a state that overflows never comes back
-                self.substeps_taken = max(self.substeps_taken, factor * fewest)
-                return states
-        raise self._diverged("Raise substeps or lower dt. If that does not help: ")
+                graph, n_graphs = as_graphs(weights)
+                matrix = (*(part.to(start.device) for part in graph[:3]), graph.n_columns, n_graphs)
+        field, constants = self._field.bind(self.constants.to(widened(start).dtype))
+        substeps = 0 if self.substeps == "auto" else int(self.substeps)
+        steps = (self.method, self.dt, float(self.oscillator.dt), substeps, float(self.tolerance))
+        equation = (field, constants, self.coupling, self.coupling_matrix)
+        return Problem(start, drivers, n_steps, *matrix, *equation, *steps)
 
-    def _diverged(self, advice: str) -> FloatingPointError:
-        return FloatingPointError(
-            f"The oscillators diverged under method={self.method!r}. {advice}Start nearer the "
-            "attractor, or change the coupling, the coupling matrix or the constants."
-        )
+    def _problem_without_states(self) -> Problem:
+        problem = self._problem(self.coupling, None, 1, None).with_stacked_weights()
+        names = ("constants", "coupling", "coupling_matrix")
+        parts = {name: part for name in names if (part := getattr(problem, name)) is not None}
+        alike: dict[str, Any] = {
+            name: part.to(problem.weights.dtype) for name, part in parts.items()
+        }
+        return problem._replace(**alike | {"coupling": alike["coupling"].squeeze()})
 
-    def _check_call(self, start: Tensor, n_steps: int, drivers: Tensor | None) -> None:
-        check_number("n_steps", n_steps, 1, integer=True)
-        if not isinstance(start, Tensor) or not start.is_floating_point():
-            kind = start.dtype if isinstance(start, Tensor) else type(start).__name__
-            raise TypeError(f"start must be a floating-point torch tensor; got {kind}.")
-        if start.shape[-2:] != (self.n_nodes, self.n_variables) or not start.numel():
+    def _check_settings(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_number("dt", self.dt, 0, above=True)
+        check_number("substeps", self.substeps, 1, MOST_SUBSTEPS, integer=True, also=["auto"])
+        check_number("tolerance", self.tolerance, 0, above=True)
+        if self.method not in TABLEAUS and self.substeps != "auto":
             raise ValueError(
-                f"start must have shape (..., {self.n_nodes}, {self.n_variables}), a row per node; "
-                f"got {tuple(start.shape)}."
+                f"method={self.method!r} chooses its own steps; leave substeps='auto'."
             )
-        if start.device != self.weights.device:
+
+    def _check_state(self) -> None:
+        self._check_settings()
+        problem = self._problem_without_states()
+        check_network(problem, not problem.weights.is_meta)
+        n_blocks = max(1, self.n_graphs)
+        if problem.shape != (n_blocks * self.n_nodes, n_blocks * self.n_drivers):
+            raise ValueError(f"The weights are not those of {self.n_nodes} nodes.")
+
+    @property
+    def resizable(self) -> tuple[str, ...]:  # type: ignore[override]
+        sparse = self.row_starts is not None
+        names = ("constants", "raw_constants", *("columns", "weights", "raw_weights") * sparse)
+        return tuple(name for name in names if name in self._buffers | self._parameters)
+
+    def _plain_state(self) -> dict[str, Any]:
+        described = {"field": self._field_name(), "built_in": self._field.built_in}
+        return super()._plain_state() | {"oscillator": vars(self.oscillator) | described}
+
+    def _set_plain_state(self, values: dict[str, Any]) -> None:
+        super()._set_plain_state(values)
+        described = dict(values["oscillator"])
+        name, own = described["field"], vars(self).get("_field")
+        if described.pop("built_in"):
+            described["field"] = _BUILT_IN_FIELDS[name]
+        elif own is not None and not own.built_in and self._field_name() == name:
+            described["field"] = self.oscillator.field
+        else:
             raise ValueError(
-                f"start is on {start.device} and the network on {self.weights.device}. "
-                "Move one with .to()."
+                f"The state is that of a network with the field {name!r}, and a state holds no "
+                "code. Build an OscillatorNetwork with that field, and call its load_state_dict."
             )
-        wanted = (n_steps + 1, *start.shape[:-2], self.n_drivers, self.n_variables)
-        if drivers is None and self.n_nodes != self.n_drivers:
-            raise ValueError(f"The weights are not square, so pass drivers of shape {wanted}.")
-        if drivers is not None and drivers.shape != wanted:
-            raise ValueError(f"drivers must have shape {wanted}; got {tuple(drivers.shape)}.")
-        check_memory(
-            (n_steps + 1) * start.numel() * start.element_size(),
-            f"{n_steps:,} steps of {start.numel() // self.n_variables:,} oscillators",
-            "Take fewer steps with a larger dt, or go on from the last state in several calls.",
-            start.device,
-        )
-        if not _is_finite(start):
-            raise ValueError("start holds NaN or infinity.")
+        self.oscillator = get_oscillator(Oscillator(**described))
+
+    def _field_name(self) -> str:
+        field = self.oscillator.field
+        return getattr(field, "__name__", type(field).__name__)
 
     def extra_repr(self) -> str:
-        name = getattr(self.oscillator.field, "__name__", "field")
+        name = self._field_name()
         return f"{name}, n_nodes={self.n_nodes}, method={self.method!r}, dt={self.dt:g}"
-
-
-def _is_finite(states: Tensor) -> bool:
-    """One read from the device. Fake and meta tensors have no values to read."""
-    if states.is_meta or type(states) not in (Tensor, nn.Parameter):
-        return True
-    return bool(states.detach().sum().isfinite())

@@ -1,64 +1,97 @@
-"""The torch schedule: any device, with gradients."""
+"""The torch schedules: fixed steps with every kind of derivative, and torchdiffeq's solvers."""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from rctorch._backend import State, csr_matmul, scan
-from rctorch.oscillators._problem import Problem, Tableau, between, diffusion
+from rctorch._backend import State, exact_matmul, largest, scan
+from rctorch.oscillators._binding import as_function
+from rctorch.oscillators._problem import MOST_SUBSTEPS, Problem, between, diffusion
 
-ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
-
-
-def _pull(problem: Problem, states: Tensor) -> Tensor:
-    graph = problem.graph
-    flat = csr_matmul(graph.row_starts, graph.columns, graph.values, states.flatten(1))
-    return flat.unflatten(1, states.shape[1:])
+Slope = Callable[[Tensor, State, float | Tensor], Tensor]
 
 
 def _driving_pulls(problem: Problem) -> list[Tensor]:
     """The drivers' pull at the start and at the end of every step; nothing with no drivers."""
     if problem.drivers is None:
         return []
-    pulls = torch.stack([_pull(problem, states) for states in problem.drivers])
+    pulls = torch.stack([problem.pull(states) for states in problem.drivers])
     return [pulls[:-1], pulls[1:]]
 
 
-def _slope(
-    problem: Problem, degree: Tensor, state: Tensor, pulls: State, fraction: float | Tensor
-) -> Tensor:
-    pull = between(pulls[0], pulls[1], fraction) if pulls else _pull(problem, state)
-    coupled = diffusion(pull, degree, state)
-    if problem.mixing is not None:
-        coupled = coupled @ problem.mixing.T
-    own = [
-        part.expand(state.shape[:-1])
-        if isinstance(part, Tensor)
-        else state.new_full(state.shape[:-1], part)
-        for part in problem.field(*state.unbind(-1), *problem.constants.unbind())
-    ]
-    return torch.addcmul(torch.stack(own, dim=-1), problem.coupling, coupled)
+def _slope_of(problem: Problem) -> Slope:
+    field, degree = as_function(problem.field, problem.constants), problem.degrees()[:, None, None]
+
+    def slope(state: Tensor, pulls: State, fraction: float | Tensor) -> Tensor:
+        pull = between(pulls[0], pulls[1], fraction) if pulls else problem.pull(state)
+        coupled = diffusion(pull, degree, state)
+        if problem.coupling_matrix is not None:
+            coupled = exact_matmul(coupled, problem.coupling_matrix.T)
+        own = [
+            part.expand(state.shape[:-1])
+            if isinstance(part, Tensor)
+            else state.new_full(state.shape[:-1], part)
+            for part in field(*state.unbind(-1))
+        ]
+        return torch.addcmul(torch.stack(own, dim=-1), problem.coupling, coupled)
+
+    return slope
 
 
-def integrate_fixed(problem: Problem, tableau: Tableau, substeps: int) -> Tensor:
+def _step(problem: Problem, slope: Slope, state: Tensor, pulls: State, substeps: int) -> Tensor:
+    tableau, h = problem.tableau, problem.dt / substeps
+    for substep in range(substeps):
+        origin = last = state
+        for node, weight in zip(tableau.nodes, tableau.weights, strict=True):
+            stage = origin.add(last, alpha=node * h) if node else origin
+            last = slope(stage, pulls, (substep + node) / substeps)
+            state = state.add(last, alpha=weight * h)
+    return state
+
+
+def _repeat(problem: Problem, advance: Callable[[Tensor, State], Tensor]) -> Tensor:
+    """Not ``scan``, for steps that read values back."""
+    states, driving = [problem.start], [pulls.unbind() for pulls in _driving_pulls(problem)]
+    for t in range(problem.n_steps):
+        states.append(advance(states[-1], tuple(pulls[t] for pulls in driving)))
+    return torch.stack(states)
+
+
+def integrate_fixed(problem: Problem, substeps: int) -> Tensor:
     """The states at every step, ``(n_steps + 1, nodes, replicas, variables)``."""
-    degree = problem.graph.row_sums()[:, None, None]
-    h = problem.dt / substeps
+    advance = partial(_step, problem, _slope_of(problem), substeps=substeps)
 
     def step(carried: State, pulls: State) -> tuple[State, Tensor]:
-        (state,) = carried
-        for substep in range(substeps):
-            origin = slope = state
-            for node, weight in zip(tableau.nodes, tableau.weights, strict=True):
-                stage = origin.add(slope, alpha=node * h) if node else origin
-                slope = _slope(problem, degree, stage, pulls, (substep + node) / substeps)
-                state = state.add(slope, alpha=weight * h)
+        state = advance(carried[0], pulls)
         return (state,), state
 
     _, states = scan(step, (problem.start,), problem.n_steps, _driving_pulls(problem))
     return torch.cat([problem.start[None], states])
 
 
-def integrate_adaptive(problem: Problem, method: str, tolerance: float) -> Tensor:
+def integrate_by_halving(problem: Problem, fewest: int) -> Tensor:
+    """RK4, with each step halved until it meets the tolerance.
+
+    It stands in for torchdiffeq's solvers under the transforms that those do not support.
+    """
+    slope = _slope_of(problem)
+    tolerance = max(problem.tolerance, 32 * torch.finfo(problem.start.dtype).eps)
+
+    def advance(state: Tensor, pulls: State) -> Tensor:
+        substeps, fine = fewest, _step(problem, slope, state, pulls, fewest)
+        while substeps < MOST_SUBSTEPS // 32:
+            substeps, coarse = 2 * substeps, fine
+            fine = _step(problem, slope, state, pulls, substeps)
+            if (largest((fine - coarse) / (1 + fine.abs())) or 0.0) <= tolerance:
+                return fine
+        raise problem.diverged()
+
+    return _repeat(problem, advance)
+
+
+def integrate_adaptive(problem: Problem) -> Tensor:
     """The same through torchdiffeq, with gradients by the adjoint method.
 
     The solver restarts at every step, where the drivers' pull has a kink. The error is held in
@@ -66,27 +99,24 @@ def integrate_adaptive(problem: Problem, method: str, tolerance: float) -> Tenso
     """
     from torchdiffeq import odeint_adjoint
 
-    degree = problem.graph.row_sums()[:, None, None]
-    driving = [pulls.unbind() for pulls in _driving_pulls(problem)]
-    # The adjoint takes its parameters as independent, so none may descend from another.
-    graph = problem.graph._replace(values=problem.graph.values.clone())
-    problem = problem._replace(graph=graph)
-    shared = [degree, graph.values, problem.constants, problem.coupling, problem.mixing]
-    span = problem.start.new_tensor([0, problem.dt])
+    # The adjoint takes its parameters as independent, so the pulls may not descend from these.
+    own = problem._replace(weights=problem.weights.clone())
+    slope, span = _slope_of(own), problem.start.new_tensor([0, problem.dt])
+    shared = [own.weights, own.constants, own.coupling, own.coupling_matrix]
 
     def advance(state: Tensor, pulls: State) -> Tensor:
         return odeint_adjoint(
-            lambda time, now: _slope(problem, degree, now, pulls, time / problem.dt),
+            lambda time, now: slope(now, pulls, time / problem.dt),
             state,
             span,
-            method=method,
-            rtol=tolerance,
-            atol=tolerance,
+            method=problem.method,
+            rtol=problem.tolerance,
+            atol=problem.tolerance,
             options={"norm": lambda error: error.abs().max()},
             adjoint_params=[part for part in (*shared, *pulls) if part is not None],
         )[-1]
 
-    states = [problem.start]
-    for t in range(problem.n_steps):
-        states.append(advance(states[-1], tuple(pulls[t] for pulls in driving)))
-    return torch.stack(states)
+    try:
+        return _repeat(problem, advance)
+    except AssertionError as error:  # how torchdiffeq reports an underflow of its step
+        raise problem.diverged() from error

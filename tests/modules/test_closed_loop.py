@@ -106,7 +106,7 @@ def test_a_loop_is_rebuilt_from_its_state_dict(device):
 def test_no_step_reads_a_value_or_leaves_the_device():
     """Fake tensors hold no values, and refuse to mix devices."""
     loop = random_loop(circles=[0]).to("meta")
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+    with torch_loops(), FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         value, state = (torch.empty(3, n, dtype=torch.float64, device="meta") for n in (2, 40))
         paths, state = loop(value, state, 4)
         states = loop.reservoir(paths, state, torch.zeros(4, dtype=torch.bool, device="meta"))

@@ -120,7 +120,7 @@ def test_no_bit_depends_on_threads_or_on_how_work_is_cut(driven, monkeypatch):
     drivers = network(start, 60) if driven else None
     expected = network(start, 60, drivers)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(_fused_loop, "_WORK_PER_ROUND", 1.3e7)
+    monkeypatch.setattr(_fused_loop, "WORK_PER_ROUND", 1.3e7)
     monkeypatch.setattr(_fused_loop, "_RESPONDING", 999)
     assert network(start, 60, drivers).equal(expected)
 
@@ -271,7 +271,10 @@ def test_takes_any_kind_of_matrix(convert):
 @pytest.mark.parametrize("driven", [False, True])
 def test_stays_on_its_device_and_reads_nothing_back_in_the_loop(driven):
     network = OscillatorNetwork(weights(4).float(), coupling_matrix=X_TO_Y, substeps=2).to("meta")
-    with FakeTensorMode(allow_non_fake_inputs=True):  # it raises on mixed devices and on reads
+    with (
+        torch_loops(),
+        FakeTensorMode(allow_non_fake_inputs=True),
+    ):  # it raises on mixed devices and on reads
         drivers = torch.empty(4, 2, 4, 3, device="meta") if driven else None
         states = network(torch.empty(2, 4, 3, device="meta"), 3, drivers)
     assert (states.device.type, states.shape) == ("meta", (4, 2, 4, 3))

@@ -1,0 +1,177 @@
+"""The fused backward pass: cutting it into tasks for the compiled loop, and summing their parts."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from rctorch._backend import in_threads, serial_blas
+from rctorch._checks import check_memory
+from rctorch.oscillators import _reverse_kernel as compiled
+from rctorch.oscillators._binding import as_program
+from rctorch.oscillators._compiled_field import compile_pullback
+from rctorch.oscillators._fused_loop import WORK_PER_ROUND, Arrays, as_array
+from rctorch.oscillators._gather import WIDEST
+from rctorch.oscillators._problem import Problem
+
+_NUMBERS_PER_TASK = 4096  # so that a step's tape stays in the second-level cache
+_TAPE_FOR_PRODUCTS = 2**22  # numbers
+_ROWS_PER_PRODUCT = 300
+_MOST_TASKS = 64
+
+
+def reverse_fused(
+    problem: Problem, outputs: Sequence[Tensor], grads: Sequence[Tensor], wanted: Collection[str]
+) -> dict[str, Tensor]:
+    """The gradients. How replicas are grouped does not depend on the number of threads."""
+    arrays = Arrays.of(problem, int(outputs[1]))
+    n_nodes, n_replicas, n_variables = problem.start.shape
+    most = max(WIDEST // n_variables, _NUMBERS_PER_TASK // (n_nodes * n_variables), 1)
+    n_tasks = min(-(-n_replicas // most), _MOST_TASKS)
+    cuts = [n_replicas * i // n_tasks for i in range(n_tasks + 1)]
+    sweep = _Sweep(problem, arrays, outputs[0], grads[0], wanted, -(-n_replicas // n_tasks))
+    tasks = [sweep.task(slice(*ends)) for ends in pairwise(cuts)]
+    for last in range(problem.n_steps, 0, -sweep.block):
+        times = slice(max(0, last - sweep.block), last + 1)
+        sweep.add_products(in_threads(partial(sweep.run, times), tasks))
+    return sweep.gradients(tasks)
+
+
+class _Task(NamedTuple):
+    replicas: slice
+    carried: np.ndarray
+    sums: tuple[np.ndarray, ...]
+
+
+class _Sweep:
+    """What the tasks of one backward pass share."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        arrays: Arrays,
+        states: Tensor,
+        grads: Tensor,
+        wanted: Collection[str],
+        most_replicas: int,
+    ) -> None:
+        self.problem, self.arrays, self.wanted = problem, arrays, wanted
+        self.states, self.grads = states.numpy(force=True), grads.numpy(force=True)
+        self.drivers = self.states[:0] if problem.drivers is None else as_array(problem.drivers)
+        self.of_drivers = np.zeros_like(self.drivers)
+        traced: Any = as_program(problem.field, problem.constants)
+        self.pullback = compile_pullback(traced[0], states.dtype).address
+        row_starts, columns, weights = arrays.graph
+        matrix = scipy.sparse.csr_array((weights, columns, row_starts), problem.shape)
+        transposed = matrix.tocsc()
+        indices = (part.astype(np.int32) for part in (transposed.indptr, transposed.indices))
+        self.graphs = (arrays.graph, (*indices, transposed.data))
+        self.degrees = matrix @ np.ones(problem.shape[1], weights.dtype)
+
+        tableau, _, substeps = arrays.method
+        self.per_step = substeps * tableau.shape[1]
+        width = most_replicas * problem.start.shape[2]
+        on_tape = self.per_step * width * sum(problem.shape)
+        work = 3 * self.per_step * (len(columns) + 16 * len(row_starts)) * max(8, width)
+        self.block = max(1, int(WORK_PER_ROUND / work))
+        # Every entry of a dense matrix has a gradient, which one matrix product gives best.
+        self.dense = problem.row_starts is None and "weights" in wanted
+        self.of_matrix = np.zeros(problem.weights.shape if self.dense else 0, weights.dtype)
+        if self.dense:
+            all_tapes = self.per_step * self.states[0, 0].size * sum(problem.shape)
+            self.block = max(1, _TAPE_FOR_PRODUCTS // all_tapes)
+        what = f"The backward pass of a step with {substeps:,} substeps"
+        n_bytes = 2 * on_tape * weights.itemsize * torch.get_num_threads()
+        check_memory(n_bytes, what, "Lower dt, and take more steps.")
+
+    def task(self, replicas: slice) -> _Task:
+        _, constants, _, mixing, _ = self.arrays.equation
+        by_edge = "weights" in self.wanted and not self.dense
+        sums = (
+            np.zeros(len(constants)),
+            np.zeros(1),
+            np.zeros(mixing.shape if "coupling_matrix" in self.wanted else (0, 0)),
+            np.zeros(len(self.arrays.graph[2]) * by_edge),
+        )
+        return _Task(replicas, np.zeros_like(self.states[0, :, replicas], order="C"), sums)
+
+    def run(self, times: slice, task: _Task) -> tuple[np.ndarray, ...]:
+        """Take one task back over a stretch of time. Returns its tape if products are wanted."""
+        (n_nodes, n_drivers), dtype = self.problem.shape, self.states.dtype
+        at, size, width = (
+            (times, slice(None), task.replicas),
+            task.carried.size,
+            task.carried[0].size,
+        )
+        sources = (self.states, self.grads, self.drivers, self.of_drivers)
+        series = tuple(
+            np.require(part[at], requirements="CW").reshape(-1, part.shape[1] * width)
+            for part in sources
+        )
+        n_slots = self.per_step * (len(series[0]) - 1 if self.dense else 1)
+        stages, pushes = np.zeros((2, n_slots, size + WIDEST), dtype)
+        tables = stages
+        if len(self.drivers):
+            tables = np.zeros((n_slots, n_drivers * width + WIDEST), dtype)
+        workspace = np.zeros((compiled.N_ROWS, max(n_nodes, n_drivers) * width + WIDEST), dtype)
+        workspace[compiled.CARRIED, :size] = task.carried.ravel()
+        workspace[compiled.DEGREE, :size] = self.degrees.repeat(width)
+        workspace[compiled.IN_ROW, :width] = 1
+        field, constants, *rest = self.arrays.equation
+        equation = (field, np.concatenate([constants, np.zeros_like(constants)]), *rest)
+        graphs = tuple((rows, ends.view(np.uint32) * width, w) for rows, ends, w in self.graphs)
+        tape = (stages, tables, pushes)
+        compiled.reverse(
+            equation,
+            self.pullback,
+            graphs,
+            self.arrays.method,
+            width,
+            series,
+            tape,
+            workspace,
+            task.sums,
+        )
+        task.carried.flat = workspace[compiled.CARRIED, :size]
+        self.of_drivers[at] = series[3].reshape(self.of_drivers[at].shape)
+        if not self.dense:
+            return ()
+        own = np.einsum("si,si->i", stages, pushes)[:size].reshape(n_nodes, width).sum(axis=1)
+        by_node = (part[:, :-WIDEST].reshape(n_slots, -1, width) for part in (pushes, tables))
+        return own, *(part.swapaxes(0, 1).reshape(part.shape[1], -1) for part in by_node)
+
+    def add_products(self, tapes: list[tuple[np.ndarray, ...]]) -> None:
+        """Add Σ push_i · (table_j - stage_i) to every entry of a dense matrix's gradient."""
+        if not self.dense:
+            return
+        n_graphs, n_nodes, n_drivers = self.of_matrix.shape
+
+        def add(first: int) -> None:
+            rows = (slice(None), slice(first, first + _ROWS_PER_PRODUCT))
+            for own, pushes, tables in tapes:
+                pulling = tables.reshape(n_graphs, n_drivers, -1).swapaxes(1, 2)
+                product = pushes.reshape(n_graphs, n_nodes, -1)[rows] @ pulling
+                product -= own.reshape(n_graphs, n_nodes, 1)[rows]
+                self.of_matrix[rows] += product
+
+        with serial_blas():
+            in_threads(add, range(0, n_nodes, _ROWS_PER_PRODUCT))
+
+    def gradients(self, tasks: list[_Task]) -> dict[str, Tensor]:
+        parts = zip(*(task.sums for task in tasks), strict=True)
+        of_constants, of_coupling, of_mixing, of_edges = map(sum, parts)
+        strength = self.arrays.equation[2][0]
+        found = {
+            "start": np.concatenate([task.carried for task in tasks], axis=1) + self.grads[0],
+            "drivers": self.of_drivers,
+            "weights": strength * (self.of_matrix if self.dense else of_edges),
+            "constants": of_constants[: len(self.problem.constants)],
+            "coupling": of_coupling,
+            "coupling_matrix": strength * of_mixing,
+        }
+        return {name: torch.from_numpy(found[name]) for name in self.wanted}
