@@ -18,6 +18,7 @@ from rctorch._backend._modes import (
     under_autocast,
     widened,
 )
+from rctorch._backend._threads import borrowing_torchs_threads
 
 Problem = TypeVar("Problem", bound=tuple)
 Outputs = Sequence[Tensor]
@@ -232,7 +233,8 @@ def _define(
     hidden = cache(lambda: torch.compiler.disable(function))
 
     def call(*arguments: Any) -> Outputs:
-        return (hidden() if "torch._dynamo" in sys.modules else function)(*arguments)
+        with borrowing_torchs_threads():
+            return (hidden() if "torch._dynamo" in sys.modules else function)(*arguments)
 
     _LIBRARY.define(f"{name}({schema}) -> Tensor[]", tags=[torch.Tag.cudagraph_unsafe])
     for key in keys:

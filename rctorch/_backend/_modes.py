@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -34,7 +35,7 @@ def largest(tensor: Tensor) -> float | None:
     value = tensor.detach().abs().amax()
     while torch._C._functorch.is_functorch_wrapped_tensor(value):
         value = torch._C._functorch.get_unwrapped(value)
-    if not is_plain(value):
+    if is_fake(value) or (value.is_meta and type(value) is Tensor):
         return None
     with torch._C._DisableFuncTorch():
         number = float(value.amax() if value.ndim else value)

@@ -1,11 +1,13 @@
 """The one thread pool, and linear algebra whose rounding does not depend on its size."""
 
+import ctypes
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,6 +25,8 @@ if hasattr(os, "register_at_fork"):
 _lock = threading.Lock()
 _limit = ExitStack()
 _n_holders = 0
+_borrowing: ContextVar[bool] = ContextVar("borrowing", default=False)
+_Work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @cache
@@ -57,7 +61,49 @@ def in_threads(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     for one call, because a lasting one would be dead in a forked child.
     """
     items = list(items)
+    if _borrowing.get() and min(len(items), torch.get_num_threads()) > 1 and _openmp():
+        return _on_torchs_threads(task, items)
     return list(streamed(task, items, len(items), backlog=len(items)))
+
+
+@contextmanager
+def borrowing_torchs_threads(borrow: bool = True) -> Iterator[None]:
+    """Let ``in_threads`` use torch's own threads, for work that lies between torch operations.
+
+    Those threads spin for milliseconds after each operation, on the cores that a pool would need.
+    """
+    token = _borrowing.set(borrow)
+    try:
+        yield
+    finally:
+        _borrowing.reset(token)
+
+
+@cache
+def _openmp() -> Any:
+    """What starts a parallel region in the OpenMP library that torch is linked to, if any."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+def _on_torchs_threads(task: Callable[[Item], Result], items: list[Item]) -> list[Result]:
+    waiting, results, errors = deque(enumerate(items)), {}, []
+
+    def work(_: Any) -> None:
+        try:
+            while not errors:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = task(item)
+        except BaseException as error:  # it cannot pass through C
+            errors.append(error)
+
+    with borrowing_torchs_threads(False):
+        _openmp()(_Work(work), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(items))]
 
 
 def streamed(

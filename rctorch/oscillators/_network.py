@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rctorch._backend import NON_NEGATIVE, Trainable, is_plain, recording, widened
+from rctorch._backend import NON_NEGATIVE, Trainable, largest, recording, widened
 from rctorch._checks import check_choice, check_number
 from rctorch.oscillators._binding import Field
 from rctorch.oscillators._fields import OSCILLATORS, Oscillator, OscillatorLike, get_oscillator
@@ -191,8 +191,8 @@ class OscillatorNetwork(Trainable):
             kind = start.dtype if isinstance(start, Tensor) else type(start).__name__
             raise TypeError(f"start must be a floating-point torch tensor; got {kind}.")
         states, substeps = integrate(self._problem(start, drivers, n_steps, weights))
-        if not recording() and is_plain(substeps):
-            self.substeps_taken = max(self.substeps_taken, int(substeps))
+        if not recording():
+            self.substeps_taken = max(self.substeps_taken, int(largest(substeps) or 0))
         return states
 
     def choose_substeps(self) -> int:

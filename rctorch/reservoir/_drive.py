@@ -15,7 +15,6 @@ from rctorch._backend import (
     in_threads,
     on_cpu,
     scan,
-    streamed,
 )
 from rctorch.reservoir import _kernels, _reverse
 from rctorch.reservoir._weights import Weights, aligned_zeros, check_input, pad_units
@@ -149,7 +148,7 @@ def _reverse_fused(
             _reverse.reverse_drive(*forms, flags, steps, space, *own)
             return sums
 
-        for sums in streamed(run, groups, len(groups)):
+        for sums in in_threads(run, groups):
             for total, part in zip(totals, sums, strict=True):
                 total += part
     found = {
