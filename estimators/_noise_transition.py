@@ -14,8 +14,7 @@ from torch import Tensor
 
 from rctorch import forcing, transitions
 from rctorch._backend import to_host
-from rctorch._checks import check_choice, check_device, check_number
-from rctorch.estimators._conversion import draw_seed
+from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._series_format1 import read_format1
 from rctorch.estimators._series_input import (

@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 _POWERS = (1.0, 0.5, 0.0, -1.0)
 _EVIDENCE_AGAINST_TEMPERATURE = 3.0  # twice a log-likelihood ratio
 _LEAST_BASE = 0.01
-_MOST_ROWS, _N_ROUNDS = 200_000, 4
+_MOST_ROWS, _MOST_ROUNDS = 200_000, 8
 
 
 class ControlResponse(Stateful):
@@ -84,9 +84,9 @@ def fit_warming(
     def usual(values: Floats) -> Floats:
         return (np.bincount(situations, values) / counts)[situations]
 
-    def fit(power: float) -> tuple[float, Floats, Floats]:
+    def fit(power: float) -> tuple[float, Floats, Floats, float]:
         warming = np.zeros(controls.shape[1])
-        for _ in range(_N_ROUNDS + 1):
+        for _ in range(_MOST_ROUNDS):
             log_variance = _log_variance(torch.from_numpy(controls @ warming), power).numpy()
             scaled = sizes * np.exp(-log_variance / 2)
             excess = scaled / usual(scaled) - 1
@@ -96,15 +96,16 @@ def fit_warming(
             step = inverse @ (slopes @ excess)
             while (power * controls @ (warming + step)).min() < _LEAST_BASE - 1:
                 step /= 2
-            warming = warming + step
+            warming, variances = warming + step, np.diag(inverse) * excess.var()
+            if (step**2 <= 0.01 * variances).all():
+                break
         deviance = (log_variance + 2 * np.log(usual(scaled))).sum() / (excess.var() + 1e-12)
-        return deviance, warming, np.diag(inverse) * excess.var()
+        return deviance + _EVIDENCE_AGAINST_TEMPERATURE * (power != 1), warming, variances, power
 
-    fits = {power: fit(power) for power in _POWERS}
-    power = min(
-        fits, key=lambda power: fits[power][0] + _EVIDENCE_AGAINST_TEMPERATURE * (power != 1)
-    )
-    _, warming, variances = fits[power]
+    fits = [fit(_POWERS[0])]
+    if (fits[0][1] ** 2 > 9 * fits[0][2]).any():  # only a clear effect can show its curve
+        fits += map(fit, _POWERS[1:])
+    _, warming, variances, power = min(fits, key=lambda found: found[0])
     return (_shrunk(warming, variances) if shrink else warming), power
 
 

@@ -33,7 +33,7 @@ def true_rates(system=WELL, **parameters):
 
 @pytest.fixture(scope="module")
 def recordings():
-    return [WELL(60_000, tilt=tilt, random_state=seed)[0] for seed, tilt in enumerate(TILTS)]
+    return [WELL(60_000, tilt=tilt, random_state=seed)[0] for seed, tilt in enumerate(TILTS, 10)]
 
 
 @pytest.fixture(scope="module")
