@@ -11,6 +11,7 @@ from rctorch._backend._fused import (
     in_kernels,
     kernel,
     read_only,
+    routine,
     torch_loops,
 )
 from rctorch._backend._lanes import (
@@ -83,6 +84,7 @@ __all__ = [
     "read_only",
     "recording",
     "repeat",
+    "routine",
     "scan",
     "scan_in_blocks",
     "scramble",

@@ -31,6 +31,11 @@ def formula(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **COMPILER_OPTIONS)(function))
 
 
+def routine(function: Function) -> Function:
+    """A ``formula`` that allocates nothing, and is too long to be compiled into each caller."""
+    return cast(Function, register_jitable(_nrt=False, **COMPILER_OPTIONS)(function))
+
+
 def in_kernels(function: Callable[..., Any]) -> Callable[[Function], Function]:
     """Decorate what takes the place of ``function`` in kernels: numba's ``overload``."""
 

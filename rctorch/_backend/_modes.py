@@ -32,13 +32,16 @@ def is_plain(tensor: Tensor) -> bool:
 
 def largest(tensor: Tensor) -> float | None:
     """The largest magnitude, under ``vmap`` too: infinite with NaN, and None without values."""
-    value = tensor.detach().abs().amax()
-    while torch._C._functorch.is_functorch_wrapped_tensor(value):
-        value = torch._C._functorch.get_unwrapped(value)
-    if is_fake(value) or (value.is_meta and type(value) is Tensor):
-        return None
-    with torch._C._DisableFuncTorch():
-        number = float(value.amax() if value.ndim else value)
+    if is_plain(tensor) and tensor.is_cpu and tensor.dtype not in HALVES and not transforming():
+        number = float(abs(tensor.numpy(force=True)).max())  # torch's threads stay asleep
+    else:
+        value = tensor.detach().abs().amax()
+        while torch._C._functorch.is_functorch_wrapped_tensor(value):
+            value = torch._C._functorch.get_unwrapped(value)
+        if is_fake(value) or (value.is_meta and type(value) is Tensor):
+            return None
+        with torch._C._DisableFuncTorch():
+            number = float(value.amax() if value.ndim else value)
     return math.inf if math.isnan(number) else number
 
 

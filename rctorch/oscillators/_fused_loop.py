@@ -11,20 +11,52 @@ from rctorch._backend import in_threads
 from rctorch.oscillators import _kernel
 from rctorch.oscillators._compiled_field import compile_field
 from rctorch.oscillators._gather import WIDEST
-from rctorch.oscillators._graph import block_diagonal
 from rctorch.oscillators._problem import Problem
 
 _RESPONDING = 12_000  # numbers of driven nodes that pass through all of time together
 WORK_PER_ROUND = 2e9  # multiply-adds that a task does before Ctrl-C gets its turn
 _WORTH_A_THREAD = 2e7
+_FULL_FROM = 0.25  # the share of nonzero entries at which skipping the zeros stops paying
 _BLOCKS_PER_THREAD = 2  # with fewer, threads that share a stage mostly wait for each other
+
+
+class Edges(NamedTuple):
+    """A CSR matrix. If ``full``, it is block-diagonal, and the blocks' zeros are written out."""
+
+    row_starts: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
+    full: bool = False
+
+    @classmethod
+    def of_blocks(cls, dense: np.ndarray) -> "Edges":
+        """From ``(graphs, rows, columns)``. A zero changes no bit of a sum, kept or not."""
+        n_graphs, n_rows, n_columns = dense.shape
+        firsts, present = n_columns * np.arange(n_graphs * n_rows + 1), dense != 0
+        if np.count_nonzero(present) > _FULL_FROM * dense.size:
+            columns = np.arange(n_graphs * n_columns, dtype=np.int32).reshape(n_graphs, -1)
+            return cls(
+                firsts.astype(np.int32), columns.repeat(n_rows, 0).ravel(), dense.ravel(), True
+            )
+        entries = np.flatnonzero(present)
+        row_starts = entries.searchsorted(firsts)
+        shifts = firsts[:-1] - n_columns * (np.arange(n_graphs * n_rows) // n_rows)
+        columns = entries - shifts.repeat(np.diff(row_starts))
+        return cls(row_starts.astype(np.int32), columns.astype(np.int32), dense.ravel()[entries])
+
+    def for_kernel(self, width: int, first: int = 0, last: int | None = None) -> tuple:
+        """Rows ``first`` to ``last``, with the offsets of the columns' rows in a flat table."""
+        rows = self.row_starts[first : None if last is None else last + 1]
+        entries = slice(rows[0], rows[-1])
+        offsets = self.columns[entries].view(np.uint32) * width
+        return rows - rows[0], offsets, self.weights[entries], self.full
 
 
 class Arrays(NamedTuple):
     """A problem as the compiled loops take it."""
 
     equation: tuple  # the field's address, its constants, ε, Γ or nothing, the number of variables
-    graph: tuple[np.ndarray, np.ndarray, np.ndarray]
+    graph: Edges
     method: tuple[np.ndarray, float, int]
 
     @classmethod
@@ -35,13 +67,9 @@ class Arrays(NamedTuple):
         mixing = np.empty((0, 0), coupling.dtype) if matrix is None else as_array(matrix)
         equation = (compiled[0].address, constants, coupling, mixing, problem.start.shape[2])
         if problem.row_starts is None or problem.columns is None:
-            graph = block_diagonal(as_array(problem.weights))
+            graph = Edges.of_blocks(as_array(problem.weights))
         else:
-            graph = (
-                as_array(problem.row_starts),
-                as_array(problem.columns),
-                as_array(problem.weights),
-            )
+            graph = Edges(*map(as_array, (problem.row_starts, problem.columns, problem.weights)))
         if max(problem.shape) * problem.start[0].numel() >= 2**32:
             raise MemoryError("One state of the batch holds over 2³² numbers. Split the batch.")
         tableau = np.array(problem.tableau[:2], dtype=float)
@@ -54,7 +82,7 @@ def integrate_fused(problem: Problem, substeps: int) -> Tensor:
     Each number's arithmetic is the same however the work is cut, so the result does not depend on
     the number of threads.
     """
-    equation, (row_starts, columns, weights), method = Arrays.of(problem, substeps)
+    equation, graph, method = Arrays.of(problem, substeps)
     start, driven = as_array(problem.start), problem.drivers is not None
     n_nodes, n_replicas, n_variables = start.shape
     # NumPy asks for huge pages, which are much quicker to fill than torch's memory.
@@ -65,7 +93,7 @@ def integrate_fused(problem: Problem, substeps: int) -> Tensor:
     )
 
     n_ticks = problem.n_steps * substeps
-    work = (len(columns) + 16 * n_nodes) * max(8, start[0].size) * len(problem.tableau.nodes)
+    work = (len(graph.columns) + 16 * n_nodes) * max(8, start[0].size) * len(problem.tableau.nodes)
     n_threads = torch.get_num_threads() if work * n_ticks > _WORTH_A_THREAD else 1
     tasks = _split(start.shape, driven, n_threads)
     carried = [start[nodes, replicas].ravel() for nodes, replicas in tasks]
@@ -75,9 +103,8 @@ def integrate_fused(problem: Problem, substeps: int) -> Tensor:
 
     def run(ticks: tuple[int, int], index: int) -> None:
         (nodes, replicas), state = tasks[index], carried[index]
-        rows = row_starts[nodes.start : nodes.stop + 1]
-        width, entries = len(state) // (len(rows) - 1), slice(rows[0], rows[-1])
-        edges = (rows - rows[0], columns[entries].view(np.uint32) * width, weights[entries])
+        width = start[0, replicas].size
+        edges = graph.for_kernel(width, nodes.start, nodes.stop)
         workspace = np.empty((_kernel.N_ROWS, len(state) + WIDEST), state.dtype)
         workspace[0, : len(state)] = state
         _kernel.prepare(workspace, edges[0], edges[2], width)

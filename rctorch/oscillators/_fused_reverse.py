@@ -1,7 +1,7 @@
 """The fused backward pass: cutting it into tasks for the compiled loop, and summing their parts."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from rctorch._checks import check_memory
 from rctorch.oscillators import _reverse_kernel as compiled
 from rctorch.oscillators._binding import as_program
 from rctorch.oscillators._compiled_field import compile_pullback
-from rctorch.oscillators._fused_loop import WORK_PER_ROUND, Arrays, as_array
+from rctorch.oscillators._fused_loop import WORK_PER_ROUND, Arrays, Edges, as_array
 from rctorch.oscillators._gather import WIDEST
 from rctorch.oscillators._problem import Problem
 
@@ -66,11 +66,15 @@ class _Sweep:
         self.of_drivers = np.zeros_like(self.drivers)
         traced: Any = as_program(problem.field, problem.constants)
         self.pullback = compile_pullback(traced[0], states.dtype).address
-        row_starts, columns, weights = arrays.graph
+        row_starts, columns, weights, full = arrays.graph
         matrix = scipy.sparse.csr_array((weights, columns, row_starts), problem.shape)
-        transposed = matrix.tocsc()
-        indices = (part.astype(np.int32) for part in (transposed.indptr, transposed.indices))
-        self.graphs = (arrays.graph, (*indices, transposed.data))
+        if full:
+            transposed = Edges.of_blocks(as_array(problem.weights).swapaxes(1, 2))
+        else:
+            flipped = matrix.tocsc()
+            indices = (flipped.indptr.astype(np.int32), flipped.indices.astype(np.int32))
+            transposed = Edges(*indices, flipped.data)
+        self.graphs = cache(lambda w: (arrays.graph.for_kernel(w), transposed.for_kernel(w)))
         self.degrees = matrix @ np.ones(problem.shape[1], weights.dtype)
 
         tableau, _, substeps = arrays.method
@@ -124,12 +128,11 @@ class _Sweep:
         workspace[compiled.IN_ROW, :width] = 1
         field, constants, *rest = self.arrays.equation
         equation = (field, np.concatenate([constants, np.zeros_like(constants)]), *rest)
-        graphs = tuple((rows, ends.view(np.uint32) * width, w) for rows, ends, w in self.graphs)
         tape = (stages, tables, pushes)
         compiled.reverse(
             equation,
             self.pullback,
-            graphs,
+            self.graphs(width),
             self.arrays.method,
             width,
             series,

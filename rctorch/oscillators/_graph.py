@@ -57,17 +57,6 @@ class Graph(NamedTuple):
         return scipy.sparse.csr_array(tuple(parts), shape=(self.n_rows, self.n_columns), copy=True)
 
 
-def block_diagonal(dense: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The three CSR arrays of the nonzero entries of ``(graphs, rows, columns)``, as one graph."""
-    n_graphs, n_rows, n_columns = dense.shape
-    entries = np.flatnonzero(dense != 0)
-    firsts = n_columns * np.arange(n_graphs * n_rows + 1)
-    row_starts = entries.searchsorted(firsts)
-    shifts = firsts[:-1] - n_columns * (np.arange(n_graphs * n_rows) // n_rows)
-    columns = entries - shifts.repeat(np.diff(row_starts))
-    return row_starts.astype(np.int32), columns.astype(np.int32), dense.ravel()[entries]
-
-
 def as_graphs(weights: Any) -> tuple[Graph, int]:
     """One matrix and zero, or the block-diagonal graph of a batch of matrices and their number."""
     listed = isinstance(weights, list | tuple) and not isinstance(weights, Graph) and len(weights)

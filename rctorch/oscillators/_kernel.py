@@ -54,20 +54,17 @@ def advance(
     last: ``counters[LEFT]`` starts at one minus the number of threads.
     """
     field, constants, coupling, mixing, n_variables = equation
-    row_starts, offsets, weights = edges
     tableau, h, substeps = method
     first_number, width, stride = place
     real = workspace.dtype.type
-    n_nodes, n_stages, driven = len(row_starts) - 1, tableau.shape[1], len(drivers) > 0
+    n_nodes, n_stages, driven = len(edges[0]) - 1, tableau.shape[1], len(drivers) > 0
     block = max(1, BLOCK // width)
     total, degree = workspace[TOTAL], workspace[DEGREE]
     before, after = workspace[BEFORE], workspace[AFTER]
     pull = np.empty(block * width + WIDEST, workspace.dtype)
     slope = np.empty(block * width + WIDEST, workspace.dtype)
     if driven:
-        sum_neighbours(
-            (after, drivers[ticks[0] // substeps], offsets, weights), row_starts, width, False
-        )
+        sum_neighbours(after, drivers[ticks[0] // substeps], edges, 0, n_nodes, width, False)
 
     origin_row, stage_row, next_row = 0, 1, 2
     n_parts, n_done, long_waits = (len(counters) - CLAIMS) // LINE, 0, 0
@@ -75,7 +72,7 @@ def advance(
         step, substep = divmod(tick, substeps)
         if driven and (substep == 0 or tick == ticks[0]):
             before, after = after, before
-            sum_neighbours((after, drivers[step + 1], offsets, weights), row_starts, width, False)
+            sum_neighbours(after, drivers[step + 1], edges, 0, n_nodes, width, False)
         for s in range(n_stages):
             origin, following = workspace[origin_row], workspace[next_row]
             stage = workspace[stage_row if s else origin_row]
@@ -104,8 +101,9 @@ def advance(
                         for i in range(np.uintp(count)):
                             pull[i] = between(before[low + i], after[low + i], fraction)
                     else:
-                        rows = row_starts[node : min(node + block, end) + 1]
-                        sum_neighbours((pull, stage, offsets, weights), rows, width, True)
+                        sum_neighbours(
+                            pull, stage, edges, node, min(node + block, end), width, True
+                        )
                     apply_field(field, stage[low:], slope, count // n_variables, constants)
                     strength = coupling[0]
                     if len(mixing):

@@ -75,7 +75,7 @@ def reverse(
             for k in range(n_constants):
                 of_constants[k] += constants[n_constants + k]
                 constants[n_constants + k] = 0
-            sum_neighbours((pull, push, transposed[1], transposed[2]), transposed[0], width, True)
+            sum_neighbours(pull, push, transposed, 0, len(transposed[0]) - 1, width, True)
             if len(drivers):
                 fraction = real((substep + tableau[0, s]) / substeps)
                 of_coupling[0] += _hand_to_drivers(
@@ -140,9 +140,9 @@ def _retrace(
 def _diffuse(
     out: Array, table: Array, stage: Array, degree: Array, edges: tuple, width: int
 ) -> None:
-    row_starts, offsets, weights = edges
-    sum_neighbours((out, table, offsets, weights), row_starts, width, True)
-    for i in range((len(row_starts) - 1) * width):
+    n_nodes = len(edges[0]) - 1
+    sum_neighbours(out, table, edges, 0, n_nodes, width, True)
+    for i in range(n_nodes * width):
         out[i] = diffusion(out[i], degree[i], stage[i])
 
 
@@ -181,7 +181,7 @@ def _hand_to_drivers(
 def _add_edge_products(
     of_edges: Array, edges: tuple, tape: tuple, in_row: Array, width: int
 ) -> None:
-    (row_starts, offsets, _), (stages, tables, pushes) = edges, tape
+    (row_starts, offsets, _, _), (stages, tables, pushes) = edges, tape
     for node in range(len(row_starts) - 1):
         at = node * width
         own = _product(pushes, at, stages, at, in_row, width)

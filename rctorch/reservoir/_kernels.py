@@ -265,11 +265,16 @@ def _add_noise(
 ) -> None:
     """Replace each path's value by its prediction, the first ``d`` of the keys, plus noise."""
     value, keys, rows = scratch[:3]
-    shared, scale = len(scales) == 1, _given_at(scales, first, t, 0)
+    if len(scales) == 1:
+        scale = _given_at(scales, 0, t, 0)
+        for column in range(len(value)):
+            for path in range(n_paths):
+                value[column, path] = keys[column, path] + scale * residuals[rows[path], column]
+        return
     for column in range(len(value)):
         for path in range(n_paths):
-            own = scale if shared else _given_at(scales, first + path, t, 0)
-            value[column, path] = keys[column, path] + own * residuals[rows[path], column]
+            scale = _given_at(scales, first + path, t, 0)
+            value[column, path] = keys[column, path] + scale * residuals[rows[path], column]
 
 
 @formula
