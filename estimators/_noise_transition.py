@@ -405,6 +405,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
         if version == 1 and state:
             state["module"] = read_format1(state.pop("dynamics")).state_dict()
+            del state["settings"]["slowest_leak"]
             state["controls"] = None
             state["design"] = {
                 "lengths": np.array([state["dwells"]["length"].sum()]).clip(1, 2**18)

@@ -20,8 +20,19 @@ class Design:
     @classmethod
     def of(cls, series: Series, at_most: int = 2**18) -> "Design":
         """Of a series, or of ``at_most`` of its samples."""
-        series = series.portion(at_most)
-        return cls(series.lengths, series.controls)
+        controls = series.controls
+        if controls is not None:
+            controls = replace(series, values=controls).samples()
+        return cls(series.lengths, controls).shortened(at_most)
+
+    def shortened(self, at_most: int) -> "Design":
+        """The first stretches, along which the whole protocol runs faster."""
+        n_samples = int(self.lengths.sum())
+        if n_samples <= at_most:
+            return self
+        lengths = np.diff(self.lengths.cumsum().clip(max=at_most), prepend=0)
+        rows = np.arange(at_most) * n_samples // at_most
+        return Design(lengths[lengths > 0], None if self.controls is None else self.controls[rows])
 
     def record(self, model: PathModel, n_paths: int, n_steps: int, seed: int) -> Series:
         """Paths cut as the data is by its gaps, so that both lose the same at the cuts.

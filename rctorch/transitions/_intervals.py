@@ -70,14 +70,15 @@ class Bootstrap:
         unknown = np.full_like(_rates(counted), np.nan)
         if not self.model.can_refit or (controls is None and n_counted < _FEWEST_TRANSITIONS):
             return unknown
-        size = n_samples = int(counted.dwells.length.sum())
-        if controls is None:  # the ratio hardly depends on the size
-            size = min(size, max(_FEWEST_SAMPLES, size * _ENOUGH_TRANSITIONS // n_counted))
-        size = min(size, int(self.design.lengths.sum()))
+        # The ratio hardly depends on the size. Several conditions need more than one does.
+        n_samples = int(counted.dwells.length.sum())
+        wanted = max(_FEWEST_SAMPLES, n_samples * _ENOUGH_TRANSITIONS // n_counted)
+        design = self.design.shortened(wanted * (1 if controls is None else 2))
+        size = int(design.lengths.sum())
         slower = counted.rate / generated.rate if generated.rate else 1
         n_steps = int(min(_LONGER * size * np.clip(slower, 0.25, 100), _MOST_STEPS)) // _N_PATHS
         seeds = np.random.default_rng([seed, 1]).integers(2**62, size=1 + _N_REPLICAS).tolist()
-        recordings = self.design.record(self.model, _N_REPLICAS, size, seeds[0])
+        recordings = design.record(self.model, _N_REPLICAS, size, seeds[0])
 
         def replica(index: int) -> list[Floats]:
             recording = recordings.between(index * size, (index + 1) * size).compact()
@@ -98,7 +99,10 @@ class Bootstrap:
             distance = _log_rates(generated) - _log_rates(counted)
             bias = (distance**2 - (2 * scale) ** 2 * (models - counts).var(axis=0)).clip(0)
         else:  # the error elsewhere owes less to the count, so that can only widen it
-            scale, bias = np.fmax(np.nan_to_num(scale, posinf=0), np.sqrt(size / n_samples)), 0
+            scale, bias = (
+                np.fmax(np.nan_to_num(scale, posinf=0), np.sqrt(size / max(size, n_samples))),
+                0,
+            )
         return np.sqrt(scale**2 * variance + bias + 1 / _events(generated)[0])
 
 

@@ -14,7 +14,7 @@ from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._regression import Regression, dithered, is_smooth
-from rctorch.transitions._settings import AUTO, TransitionSettings, is_auto
+from rctorch.transitions._settings import TransitionSettings, is_auto
 from rctorch.transitions._wiring import draw_reservoir, with_scalings
 
 FEWEST_TO_CHECK = 200
@@ -112,18 +112,11 @@ def _alternatives(
     given: TransitionSettings, chosen: TransitionSettings, series: Series
 ) -> Iterator[TransitionSettings]:
     """Other values for the open settings. One-step error cannot rank generators, but paths can."""
-    if is_auto(given.ridge) and given.variant != "paper" and is_smooth(series):
-        for dither, ridge in ((0.1, AUTO), (0.1, 1e-7), (0.2, 1e-6)):
-            yield replace(given, dither=dither, ridge=ridge)
-    if is_auto(given.ridge):
+    if is_auto(given.ridge):  # behind a filter, paths ring with what the regression amplified
+        if given.variant != "paper" and is_smooth(series):
+            yield replace(given, dither=0.1, ridge=1e-7)
         yield replace(chosen, ridge=100 * chosen.ridge)
-    if given.noise != "pooled":
+    if given.noise != "pooled":  # rare jumps need their own leaves
         yield replace(chosen, leaf_size=30)
-    if is_auto(given.leak_rate):
-        yield replace(given, memory=0.0 if chosen.memory else 1.0)
-        yield replace(given, slowest_leak=0.005, memory=chosen.memory or 0.2)
-    if is_auto(given.input_scaling):
-        yield replace(given, input_scaling=2 * chosen.input_scaling)
+    if is_auto(given.input_scaling):  # units that saturate less mimic a filter better
         yield replace(given, input_scaling=chosen.input_scaling / 2)
-    if is_auto(given.ridge) and chosen.ridge < 1e-4:
-        yield replace(chosen, ridge=1e4 * chosen.ridge)

@@ -25,7 +25,6 @@ class TransitionSettings:
     variant: str = "standard"
     memory: Any = AUTO  # the weight of the features of units with memory
     leaf_size: int = 100
-    slowest_leak: float = 0.05
     dither: float = 0.0  # white noise added for training, in deviations of a step
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from rctorch.series import Series
 from rctorch.transitions._settings import TransitionSettings, is_auto
 
 _MEMORYLESS_SHARE = 0.3
-_SETTLING_TIMES = 25
+_SLOWEST_LEAK, _SETTLING_TIMES = 0.05, 25
 _LINEAR_SHARE = 0.25
 _MOST_LINEAR_PER_COLUMN = 16
 _AVERAGE_GAIN, _DELAY_GAIN = 0.25, 0.05  # small, so that tanh is nearly linear
@@ -33,7 +33,7 @@ def draw_reservoir(
     reservoir = Reservoir(
         n_columns,
         settings.n_units,
-        leak_rate=(max(least_leak, settings.slowest_leak), 1.0) if mixed else settings.leak_rate,
+        leak_rate=(max(least_leak, _SLOWEST_LEAK), 1.0) if mixed else settings.leak_rate,
         n_memoryless=n_memoryless,
         input_scaling=settings.input_scaling,
         bias_scaling=settings.bias_scaling,
@@ -44,7 +44,7 @@ def draw_reservoir(
         dtype=torch.float64,
     )
     if mixed:
-        _add_linear_memory(reservoir, n_memoryless, max(least_leak, settings.slowest_leak / 5))
+        _add_linear_memory(reservoir, n_memoryless, max(least_leak, _SLOWEST_LEAK / 5))
     return reservoir.to(device, torch.float64 if settings.variant == "paper" else torch.float32)
 
 

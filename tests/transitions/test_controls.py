@@ -27,13 +27,13 @@ def fit(X, controls, **settings):
 
 
 def true_rates(system=WELL, **parameters):
-    paths = system(100_000, 16, random_state=99, **parameters)
+    paths = system(200_000, 24, random_state=99, **parameters)
     return exit_rates(kinetics.measure(paths, STATES, window=1))
 
 
 @pytest.fixture(scope="module")
 def recordings():
-    return [WELL(60_000, tilt=tilt, random_state=seed)[0] for seed, tilt in enumerate(TILTS, 10)]
+    return [WELL(200_000, tilt=tilt, random_state=seed)[0] for seed, tilt in enumerate(TILTS)]
 
 
 @pytest.fixture(scope="module")
@@ -166,9 +166,9 @@ def test_every_form_of_controls_reads_the_same(sizes, k):
 
 BAD = {
     "length 2, but X holds 3 recordings": [0.0, 0.1],
-    r"shape \(59999,\) for a recording of 60,000": [np.zeros(59_999), 0.1, 0.2],
+    r"shape \(999,\) for a recording of 200,000": [np.zeros(999), 0.1, 0.2],
     r"constant \(0.1\)": [0.1, 0.1, 0.1],
-    "gap.*first in row 60,000": [0.0, np.nan, 0.1],
+    "gap.*first in row 200,000": [0.0, np.nan, 0.1],
     "change together": [[0, 1], [1, 3], [2, 5]],
     "must hold numbers": ["low", "medium", "high"],
 }
