@@ -11,14 +11,14 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rctorch._checks import check_choice, check_device
+from rctorch._checks import check_choice, check_device, draw_seed
 from rctorch.embedding import (
     PRESETS,
     ChaoticEmbedding,
     Settings,
     state_from_format_1,
 )
-from rctorch.estimators._conversion import draw_seed, like_input
+from rctorch.estimators._conversion import like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.estimators._tepc_input import read_table
@@ -242,8 +242,13 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
                 )
         return np.array(self.embedding_.feature_names(), dtype=object)
 
+    def resolved_settings(self) -> Settings:
+        """The checked settings, with every "auto" that needs no data filled in."""
+        given = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        return Settings(**given).resolve()
+
     def _fit(self, X: Any) -> tuple[Any, Any]:
-        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        settings = self.resolved_settings()
         embedding = ChaoticEmbedding(
             settings, draw_seed(self.random_state), check_device(self.device)
         )

@@ -1,17 +1,21 @@
-"""Tables as users hold them, turned into the rows that chaotic learning takes."""
+"""Tables and labels as users hold them, turned into the arrays that chaotic learning takes."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
-from sklearn.utils.validation import validate_data
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from rctorch._backend import to_host
 from rctorch._checks import check_number
 from rctorch.embedding import read_distances
 from rctorch.oscillators import as_graph
 from rctorch.proteins import CAlphas
+
+_NONE = ("-1", "-1.0", "<NA>")
 
 
 def read_table(estimator: Any, X: Any, metric: str, reset: bool) -> Any:
@@ -33,6 +37,63 @@ def read_table(estimator: Any, X: Any, metric: str, reset: bool) -> Any:
     if reset and (largest := max(rows.max(), -rows.min())):
         check_number("The largest magnitude in X", float(largest), 1e-100, 1e100)
     return rows
+
+
+def labelled_rows(y: Any, classes: Any = None) -> np.ndarray:
+    """Which rows of ``y`` have a label, by the rule of ``TEPCClassifier``.
+
+    Parameters
+    ----------
+    y : array of shape (n,)
+        ``-1``, ``"-1"``, None and NaN mean no label. If -1 and 1 are all that it holds, they are
+        two classes, since one class alone could not be told from anything.
+    classes : array, optional
+        The classes of a fitted model, which then say whether -1 is one.
+
+    Returns
+    -------
+    ndarray of bool, of shape (n,)
+
+    Examples
+    --------
+    >>> labelled_rows(["T cell", -1, None, "B cell"])
+    array([ True, False, False,  True])
+    """
+    values = as_labels(y).reshape(-1).tolist()
+    seen = set(values if classes is None else classes.tolist())
+    if seen == {-1, 1}:
+        return np.ones(len(values), bool)
+    # NaN differs from itself.
+    known = {
+        v for v in set(values) if v is not None and (v == v) is not False and str(v) not in _NONE
+    }
+    return np.array([value in known for value in values], bool)
+
+
+def as_labels(y: Any) -> np.ndarray:
+    has_text = isinstance(y, list | tuple) and any(isinstance(label, str) for label in y)
+    return np.asarray(to_host(y), dtype=object if has_text else None)  # or NaN would become text
+
+
+def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them, or -1 if it has no label."""
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None.")
+    y = column_or_1d(as_labels(y), warn=True)
+    known = labelled_rows(y)
+    labels = np.array(y[known].tolist()) if y.dtype == object else y[known]
+    with warnings.catch_warnings():  # one label per class is no sign of a regression here
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        check_classification_targets(labels)
+    classes, found = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has labels of {len(classes)} class{'es' * (len(classes) != 1)}, and at least 2 are "
+            "needed. -1 marks a row without a label; label at least one row of every class."
+        )
+    places = np.full(len(y), -1)
+    places[known] = found
+    return classes, places
 
 
 def _unwrap(X: Any) -> Any:

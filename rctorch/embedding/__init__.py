@@ -8,6 +8,7 @@ from rctorch.embedding._filtrations import (
     normalize_rows,
     radius_filtration,
 )
+from rctorch.embedding._labelling import LabelledNetwork
 from rctorch.embedding._migration import state_from_format_1
 from rctorch.embedding._model import ChaoticEmbedding
 from rctorch.embedding._scores import match_profile, rs_scores
@@ -27,6 +28,7 @@ from rctorch.embedding._weights import (
 __all__ = [
     "PRESETS",
     "ChaoticEmbedding",
+    "LabelledNetwork",
     "Settings",
     "biweight_kernel",
     "cutoff_kernel",

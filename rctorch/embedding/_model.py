@@ -23,7 +23,6 @@ from rctorch.embedding._wiring import Wiring
 from rctorch.oscillators import Graph, get_oscillator
 
 _FITS_THE_CACHE = 4096  # rows
-_SAMPLE_OFFSET = 0.5
 _STRUCTURE_OFFSET = 0.3
 
 
@@ -89,11 +88,6 @@ class ChaoticEmbedding(Stateful):
         rows = canonical(rows)
         kept, places = distinct_rows(rows, precomputed)
         self.n_training_rows, n_rows = len(places), len(kept)
-        if n_rows < 2:
-            raise ValueError(
-                "At least 2 different rows are needed to build a graph, but there is only "
-                "1 sample, or all rows are the same."
-            )
         _dynamics.check_states_fit(settings, n_rows, self.device)
         self.kept_rows = torch.from_numpy(kept).to(self.device)
         rows = self._columns(rows[kept])
@@ -253,10 +247,10 @@ class ChaoticEmbedding(Stateful):
             scores = (self._looseness(graphs) - self.start_map[0]) / self.start_map[1]
             offsets = _STRUCTURE_OFFSET * scores[:, None, :, None]
             starts = _starts.offset_start(oscillator, offsets).expand(shape)
-        else:  # only the first variable is moved
-            offsets = (_SAMPLE_OFFSET * coordinates @ self.start_map).transpose(0, 1)
-            offsets = torch.nn.functional.pad(offsets[..., None], (0, n_variables - 1))
-            starts = _starts.offset_start(oscillator, offsets)
+        else:
+            starts = _starts.sample_start(
+                oscillator, (coordinates @ self.start_map).transpose(0, 1)
+            )
         return list(starts.float().permute(1, 2, 0, 3))
 
     def _embed(self, points: Tensor, graphs: list[Graph], starts: list[Tensor]) -> Tensor:

@@ -10,18 +10,17 @@ from rctorch.embedding._columns import distances_from, varying_columns
 
 _EXACT_UP_TO = 128  # columns; beyond, subspace iteration
 _ITERATIONS = 5
-_HEIGHT = 0.7  # h; at 0 lengths are lost, and far above 1 they outweigh directions
 
 
-def lift(scores: Tensor) -> Tensor:
+def lift(scores: Tensor, height: float) -> Tensor:
     """z -> √(1 + h²) (z, h) / |(z, h)| - (0, h): one to one, and rows of length 1 stay in place.
 
     Long rows are compared by their direction, as if scaled to unit length, and yet no row loses
-    its length, which the last coordinate holds.
+    its length, which the last coordinate holds. That is lost as the ``height`` h nears 0.
     """
-    raised = torch.nn.functional.pad(scores, (0, 1), value=_HEIGHT)
-    raised *= math.hypot(1, _HEIGHT) / raised.norm(dim=1, keepdim=True)
-    raised[:, -1] -= _HEIGHT
+    raised = torch.nn.functional.pad(scores, (0, 1), value=height)
+    raised *= math.hypot(1, height) / raised.norm(dim=1, keepdim=True)
+    raised[:, -1] -= height
     return raised
 
 
@@ -56,25 +55,28 @@ def fit_axes(
         axes = torch.linalg.qr(axes - axes.mean(0) if center_rows else axes).Q
         axes = axes - axes.mean(0) if center_rows else axes
 
-    scores = torch.cat([centered_product(block, center, axes) for block in blocks])
     shares = torch.cat(weights) / torch.cat(weights).sum()
-    variances, vectors = torch.linalg.eigh((scores.T * shares) @ scores)
+    covariance = center.new_zeros((axes.shape[1],) * 2)
+    for block, share in zip(blocks, shares.split([len(block) for block in blocks]), strict=True):
+        scores = centered_product(block, center, axes).mul_(share.sqrt()[:, None])
+        covariance.addmm_(scores.T, scores)
+    variances, vectors = torch.linalg.eigh(covariance)
     rank = max(1, int((variances > 1e-10 * variances[-1]).sum()))  # the others hold only rounding
     variances, vectors = variances.flip(0)[:rank].clamp(min=1e-300), vectors.flip(1)[:, :rank]
     squares = torch.cat([distances_from(block, center, center_rows) for block in blocks]).square()
-    exhausted = rank < min(scores.shape[1], len(scores) - 1)
-    shape = len(scores), rank if exhausted else max(len(columns), 1)
+    exhausted = rank < min(len(covariance), len(shares) - 1)
+    shape = len(shares), rank if exhausted else max(len(columns), 1)
     noise = _noise_edge(variances[: min(n_components, 3 * rank // 4)], shares @ squares, *shape)
 
     variances, vectors = variances[:n_components], vectors[:, :n_components]
     signal = (1 - noise / variances).clamp(0, 1)
     gains = 1 + signal * ((variances[0] / variances) ** (whitening / 2) - 1)
     length = (variances * gains.square()).sum().sqrt()
-    scores = scores @ vectors
+    scores = torch.cat([centered_product(block, center, axes @ vectors) for block in blocks])
     if len(columns) <= n_components:
         rotation = (vectors * gains) @ vectors.T
     else:
-        rotation = vectors * gains * _signs(scores * shares[:, None] ** (1 / 3), axes @ vectors)
+        rotation = vectors * gains * axis_signs(scores * shares[:, None] ** (1 / 3), axes @ vectors)
     left_out = (squares - scores.square().sum(1)).clamp(min=0)
     return axes @ rotation / length, left_out / length.square()
 
@@ -107,7 +109,7 @@ def _times_covariance(
     return total
 
 
-def _signs(scores: Tensor, axes: Tensor) -> Tensor:
+def axis_signs(scores: Tensor, axes: Tensor) -> Tensor:
     """Each axis points the way of its skew, so that rounding cannot turn it round."""
     skews = (scores / scores.norm(dim=0).clamp(min=1e-300)).pow(3).sum(0)
     arbitrary = torch.arange(len(axes), dtype=axes.dtype, device=axes.device).cos()

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rctorch._backend import Stateful, scramble
 
-_BLOCK_ENTRIES = 2**21
 ANGULAR_METRICS = ("cosine", "correlation")
 
 
@@ -54,7 +53,7 @@ def row_keys(rows: Any, ordered_columns: bool = True, precision: Any = np.float6
         return _scramble((bits ^ (bits >> np.uint64(32))) * (salts | np.uint64(1)))
 
     keys = []
-    for block in split_rows(rows, 2**15):
+    for block in _split(rows, 2**15):
         if scipy.sparse.issparse(block):
             running = np.cumsum(np.append(np.uint64(0), terms(block.data, salts[block.indices])))
             keys.append(np.diff(running[block.indptr]))
@@ -68,13 +67,19 @@ def distinct_rows(rows: Any, precomputed: bool) -> tuple[np.ndarray, np.ndarray]
 
     Everything downstream sees only this order, so the user's cannot reach the features.
     """
-    if not precomputed:
-        return np.unique(row_keys(rows), return_index=True, return_inverse=True)[1:]
-    twins = (rows == 0).argmax(axis=1)
-    distinct, places = np.unique(twins, return_inverse=True)
-    apart = rows if len(distinct) == len(rows) else rows[np.ix_(distinct, distinct)]
-    order = np.argsort(row_keys(apart, False), kind="stable")
-    return distinct[order], np.argsort(order)[places]
+    if precomputed:
+        distinct, places = np.unique((rows == 0).argmax(axis=1), return_inverse=True)
+        apart = rows if len(distinct) == len(rows) else rows[np.ix_(distinct, distinct)]
+        order = np.argsort(row_keys(apart, False), kind="stable")
+        distinct, places = distinct[order], np.argsort(order)[places]
+    else:
+        _, distinct, places = np.unique(row_keys(rows), return_index=True, return_inverse=True)
+    if len(distinct) < 2:
+        raise ValueError(
+            "At least 2 different rows are needed to build a graph, but there is only "
+            "1 sample, or all rows are the same."
+        )
+    return distinct, places
 
 
 def canonical(rows: Any) -> Any:
@@ -94,7 +99,7 @@ def uniform_draws(keys: np.ndarray, seed: int, count: int) -> np.ndarray:
     return (_scramble(keys[:, None] + streams) >> np.uint64(11)) / 2.0**53
 
 
-def split_rows(rows: Any, n_entries: int) -> Iterator[Any]:
+def _split(rows: Any, n_entries: int) -> Iterator[Any]:
     width = rows.nnz / rows.shape[0] if scipy.sparse.issparse(rows) else rows.shape[1]
     size = max(1, int(n_entries / max(width, 1)))
     for first in range(0, rows.shape[0], size):
@@ -108,7 +113,8 @@ def row_blocks(rows: Any, metric: str, device: torch.device) -> Iterator[Tensor]
     For correlation, dense rows are centred. Sparse ones are scaled as if they were, and whoever
     uses them must multiply only by vectors that sum to zero.
     """
-    for block in split_rows(rows, _BLOCK_ENTRIES):
+    narrow = device.type == "cpu" and rows.shape[1] <= 512  # then a block can stay in the cache
+    for block in _split(rows, 2**17 if narrow else 2**21):
         if scipy.sparse.issparse(block):
             yield _sparse_block(block.astype(np.float64), metric)
             continue

@@ -125,13 +125,12 @@ class Settings:
         if len(set(statistics)) < len(statistics):
             raise ValueError(f"statistics names one twice: {statistics}.")
         self.network(_ONE_NODE)  # checks the dynamics
-        n_steps = (
-            get_oscillator(self.oscillator).n_steps if self.n_steps == "auto" else self.n_steps
-        )
+        oscillator = get_oscillator(self.oscillator)
         resolved = replace(
             self,
             statistics=statistics,
-            n_steps=int(n_steps),
+            coupling=oscillator.coupling if self.coupling == "auto" else self.coupling,
+            n_steps=int(oscillator.n_steps if self.n_steps == "auto" else self.n_steps),
             constants=_frozen(self.constants),
             coupling_matrix=_frozen(self.coupling_matrix),
         )

@@ -35,7 +35,7 @@ class Space(Stateful):
     ``surface`` is "lifted", but for models saved in format 1, which keep "unit" or "flat".
     """
 
-    plain = ("metric", "reduced", "surface")
+    plain = ("metric", "reduced", "surface", "height")
     resizable = ("column_factors", "center", "axes")
     column_factors: Tensor  # empty if the columns are left as they are
     center: Tensor
@@ -44,11 +44,14 @@ class Space(Stateful):
     def __init__(self, device: Any) -> None:
         super().__init__()
         self.metric, self.reduced, self.surface = "euclidean", False, "lifted"
+        self.height = 0.0
         for name in self.resizable:
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64, device=device))
         self.points = HeldRows(self.axes.new_zeros((0, 0)))
 
-    def fit(self, rows: Any, settings: Settings, whitening: float = 0.5) -> tuple[Placed, Tensor]:
+    def fit(
+        self, rows: Any, settings: Settings, whitening: float = 0.5, height: float = 0.7
+    ) -> tuple[Placed, Tensor]:
         """Learn the space of the training ``rows``, and return their own places in it.
 
         Beside those comes the squared length of each row that the distances leave out.
@@ -65,7 +68,7 @@ class Space(Stateful):
             blocks, center, weights, n_components or _START_COMPONENTS, self._center_rows, whitening
         )
         self.center, self.axes = center.to(device), axes.to(device)
-        self.reduced = settings.reduces(rows.shape[1])
+        self.reduced, self.height = settings.reduces(rows.shape[1]), height
         placed = self._place(blocks, blocks[0].is_sparse and rows.shape[1] > _START_COMPONENTS)
         if (placed.coordinates == placed.coordinates[0]).all():
             raise ValueError(
@@ -100,7 +103,7 @@ class Space(Stateful):
         scores = torch.cat([centered_product(block, center, axes) for block in blocks])
         coordinates = scores.to(self.device)
         if self.surface == "lifted":
-            coordinates = lift(coordinates)
+            coordinates = lift(coordinates, self.height)
         elif self.surface == "unit":
             coordinates = coordinates / (coordinates.square().sum(1, keepdim=True) + 1e-4).sqrt()
         if self.reduced:

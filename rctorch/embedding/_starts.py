@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rctorch.oscillators import Oscillator, OscillatorNetwork
 
-_LARGEST_OFFSET = 3.0
+_SAMPLE_OFFSET, _LARGEST_OFFSET = 0.5, 3.0
 _EXPERIMENTS_AT_ONCE = 40
 
 
@@ -38,6 +38,14 @@ def offset_start(oscillator: Oscillator, offsets: Tensor) -> Tensor:
     if oscillator.spread is not None:
         bounded = bounded * offsets.new_tensor(oscillator.spread)
     return offsets.new_tensor(oscillator.start) + bounded
+
+
+def sample_start(oscillator: Oscillator, channels: Tensor) -> Tensor:
+    """Starts whose first variable alone is moved, by ``channels`` of size about 1."""
+    offsets = _SAMPLE_OFFSET * channels[..., None]
+    return offset_start(
+        oscillator, torch.nn.functional.pad(offsets, (0, len(oscillator.start) - 1))
+    )
 
 
 def perturbative_trajectories(

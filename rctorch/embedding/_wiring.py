@@ -11,6 +11,7 @@ from rctorch._backend import Stateful
 from rctorch._checks import check_memory
 from rctorch.embedding import _filtrations, _weights
 from rctorch.embedding._approximate import NeighborIndex
+from rctorch.embedding._cells import neighbors_by_cells
 from rctorch.embedding._search import nearest_neighbors
 from rctorch.embedding._settings import Settings
 from rctorch.embedding._space import Space
@@ -18,6 +19,7 @@ from rctorch.oscillators import Graph
 
 _BYTES_PER_EDGE = 64  # while a graph is built
 _SAMPLED_ROWS = 256
+_EXACT_UP_TO = 8192  # rows, under neighbors="cells"
 _LOOSER = 1.25  # a third of a chain, drawn at random, is looser than this beside the rest
 
 Progress = Callable[[int], Any]
@@ -130,7 +132,9 @@ class Wiring(Stateful):
     ) -> list[Graph]:
         k = self._n_candidates
         self._check_size(len(points) * k)
-        if neighbors is None or k == len(points):
+        if neighbors == "cells" and points.is_cpu and len(points) > _EXACT_UP_TO:
+            distances, indices = neighbors_by_cells(points, k)
+        elif neighbors in (None, "cells") or k == len(points):
             distances, indices = self.space.nearest(points, k, progress)
         elif self.space.has_dense_points:
             self.index = NeighborIndex(neighbors, k)

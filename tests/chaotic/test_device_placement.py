@@ -14,7 +14,14 @@ from sklearn.neighbors import KNeighborsTransformer
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings, _model
+from rctorch.embedding import (
+    PRESETS,
+    ChaoticEmbedding,
+    LabelledNetwork,
+    Settings,
+    _model,
+    _readouts,
+)
 
 CARD = torch.device("meta")
 
@@ -120,4 +127,22 @@ def test_the_embedding_stays_on_its_device(options, n_columns, card, monkeypatch
     expected = features("cpu")
     with card:
         found = features(CARD)
+    np.testing.assert_allclose(found.held, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("n_labels", "sparse"), [(8, False), (40, False), (40, True)])
+def test_the_classifier_stays_on_its_device(n_labels, sparse, card, monkeypatch):
+    monkeypatch.setattr(_readouts, "_N_TREES", 5)
+    X, y = make_blobs(70, 40, cluster_std=6, random_state=0)
+    rows = scipy.sparse.csr_array(X) if sparse else X
+    classes = np.where(np.arange(60) < n_labels, y[:60], -1)
+
+    def probabilities(device):
+        network = LabelledNetwork()
+        trained = network.fit(rows[:60], classes, Settings(scales=(5,), n_steps=2), device=device)
+        return torch.cat([trained, network(rows[60:])])
+
+    expected = probabilities("cpu")
+    with card:
+        found = probabilities(CARD)
     np.testing.assert_allclose(found.held, expected, atol=1e-3)

@@ -1,0 +1,220 @@
+"""Classes for all rows, from labels on some of them."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from rctorch._backend import Stateful, to_host
+from rctorch._checks import check_memory
+from rctorch.embedding._blend import fit_blend
+from rctorch.embedding._readouts import ForestReadout, KernelReadout
+from rctorch.embedding._rows import canonical, distinct_rows, row_blocks
+from rctorch.embedding._search import block_rows
+from rctorch.embedding._settings import Settings
+from rctorch.embedding._spreading import (
+    drive,
+    fit_mixture,
+    graph_trust,
+    mixture_scores,
+    neighbor_mean,
+)
+from rctorch.embedding._views import Seen, Views, mutual_graph
+
+_N_FOLDS = 5  # also the labels that a typical class needs before any are held out
+_MOST_JUDGED = 2**14  # labelled rows that the regressions and the blend use
+_FIRST_WEIGHT = 0.75  # of the mixture, before any held-out label has tested it
+_SOURCES = (
+    "mixture",
+    "driven columns",
+    "driven ranks",
+    "neighbours by columns",
+    "neighbours by ranks",
+    "linear on columns",
+    "Gaussian on columns",
+    "Gaussian on coordinates",
+    "forest",
+)
+
+
+class LabelledNetwork(Stateful):
+    """The module behind ``TEPCClassifier``, which validates for it and describes the method.
+
+    Calling it on a 2-D NumPy array or SciPy CSR array gives the probability of each class.
+
+    Examples
+    --------
+    >>> rows = np.r_[np.linspace(0, 1, 30), np.linspace(5, 6, 30)][:, None]
+    >>> classes = np.r_[0, np.full(58, -1), 1]
+    >>> network = LabelledNetwork()
+    >>> _ = network.fit(rows, classes, Settings(scales=(10,)))
+    >>> network(np.array([[0.5], [5.5]])).argmax(1)
+    tensor([0, 1])
+    """
+
+    plain = ("sparse",)
+    resizable = ("targets", "displacements", "trust", "slopes", "intercepts", "scaling", "weights")
+    views: Views
+    on_columns: KernelReadout
+    on_coordinates: KernelReadout
+    forest: ForestReadout
+    targets: Tensor  # (distinct rows, 1, classes)
+    displacements: Tensor  # (views, distinct rows, 1, classes)
+    trust: Tensor
+    slopes: Tensor
+    intercepts: Tensor
+    scaling: Tensor  # the columns' means and deviations
+    weights: Tensor
+
+    @torch.no_grad()
+    def fit(
+        self, rows: Any, classes: np.ndarray, settings: Settings, seed: int = 0, device: Any = "cpu"
+    ) -> Tensor:
+        """Learn from ``classes`` 0, 1, ..., or -1 for none, and return each row's probabilities."""
+        rows, device = canonical(rows), torch.device(device)
+        kept, places = distinct_rows(rows, precomputed=False)
+        rows, self.sparse, n_classes = rows[kept], scipy.sparse.issparse(rows), classes.max() + 1
+        check_memory(
+            100 * len(kept) * n_classes * (1 + _N_FOLDS),
+            f"Scoring {len(kept):,} rows for {n_classes:,} classes",
+            "Fit on fewer rows, or merge classes.",
+            device,
+        )
+        counts = np.zeros((len(kept), n_classes))
+        np.add.at(counts, (places[classes >= 0], classes[classes >= 0]), 1)
+        shares, folds = counts / counts.sum(1, keepdims=True).clip(1), _deal_folds(counts)
+        hidden = folds[:, None] == np.r_[-2, : folds.max() + 1]  # the first run hides nothing
+        targets = torch.tensor(shares[:, None] * ~hidden[..., None], device=device)
+
+        self.views = Views()
+        seen = self.views.fit(rows, settings.resolve(), device)
+        displacements = torch.stack([drive(mutual_graph(g), targets.float()) for g in seen.graphs])
+        displacements /= displacements.sum(0).square().mean((0, 2), keepdim=True).sqrt() + 1e-30
+        driven = _at_rows(seen, displacements).sum(0)
+        trust = graph_trust(seen.graphs, driven)
+        state = targets, displacements, trust, *fit_mixture(seen.features, trust * driven, targets)
+        scores = _network_scores(seen, *state)
+        for name, tensor in zip(self.resizable, state, strict=False):
+            self.register_buffer(name, tensor[..., :1, :].clone())
+        self.register_buffer("weights", scores.new_tensor([_FIRST_WEIGHT]))
+
+        labelled = torch.tensor(counts.any(1), device=device)
+        probabilities = targets[:, 0].clone()
+        if folds.max() < 0:
+            return probabilities.where(labelled[:, None], self._blend(scores[:1, :, 0]))[
+                _on(places, device)
+            ]
+        self._fit_blend(rows, seen, scores, folds, seed)
+        if len(unlabelled := np.flatnonzero(~counts.any(1))):
+            readouts = self._readouts(
+                rows[unlabelled], seen.ranks[unlabelled], seen.coordinates[~labelled]
+            )
+            probabilities[~labelled] = self._blend(torch.cat([scores[:, ~labelled, 0], readouts]))
+        return probabilities[_on(places, device)]
+
+    @torch.no_grad()
+    def forward(self, rows: Any) -> Tensor:
+        """The probabilities, ``(rows, classes)``. No row's depend on another of ``rows``."""
+        rows, blocks = canonical(to_host(rows)), []
+        size = block_rows(self.views.states[:, 0].numel(), self.weights.device)
+        for first in range(0, rows.shape[0], size):
+            block = rows[first : first + size]
+            seen = self.views(block)
+            state = self.targets, self.displacements, self.trust, self.slopes, self.intercepts
+            scores = _network_scores(seen, *state)[: len(self.weights), :, 0]
+            if len(self.weights) > 1:
+                scores = torch.cat([scores, self._readouts(block, seen.ranks, seen.coordinates)])
+            blocks.append(self._blend(scores))
+        return torch.cat(blocks)
+
+    def blend(self) -> dict[str, float]:
+        """The weight of each source of evidence, by name."""
+        return dict(zip(_SOURCES, self.weights.tolist(), strict=False))
+
+    def _fit_blend(
+        self, rows: Any, seen: Seen, scores: Tensor, folds: np.ndarray, seed: int
+    ) -> None:
+        device, labelled = scores.device, np.flatnonzero(to_host(self.targets[:, 0].any(1)))
+        scaler = StandardScaler(with_mean=False).fit(rows.astype(float))
+        scaling = np.array([scaler.mean_ * (not self.sparse), scaler.scale_])
+        self.register_buffer("scaling", torch.tensor(scaling, device=device))
+        self.on_columns = KernelReadout(("linear", "gaussian"))
+        self.on_coordinates, self.forest = KernelReadout(("gaussian",)), ForestReadout()
+        votes = self.forest.fit(seen.ranks[labelled], self.targets[_on(labelled, device), 0], seed)
+        every = (len(labelled) - 1) // _MOST_JUDGED + 1
+        judged, at = labelled[::every], _on(labelled[::every], device)
+        targets = self.targets[at, 0]
+        held_out = torch.cat(
+            [
+                scores[:, at, _on(folds[judged] + 1, device)],
+                self.on_columns.fit(self._standardized(rows[judged]), targets),
+                self.on_coordinates.fit(seen.coordinates[at], targets),
+                votes[None, ::every],
+            ]
+        )
+        tested, prior = folds[judged] >= 0, _FIRST_WEIGHT * np.eye(len(_SOURCES))[0]
+        weights = fit_blend(
+            to_host(_as_evidence(held_out))[:, tested], to_host(targets)[tested], prior
+        )
+        self.weights = torch.tensor(weights, device=device)
+
+    def _standardized(self, rows: Any) -> Tensor:
+        mean, deviation = to_host(self.scaling)
+        if self.sparse:
+            rows = scipy.sparse.csr_array(scipy.sparse.csr_array(rows) / deviation)
+        else:
+            rows = ((rows.toarray() if scipy.sparse.issparse(rows) else rows) - mean) / deviation
+        points = torch.cat(list(row_blocks(rows, "euclidean", self.scaling.device)))
+        return points.coalesce() if self.sparse else points
+
+    def _readouts(self, rows: Any, ranks: Any, coordinates: Tensor) -> Tensor:
+        on_columns = self.on_columns(self._standardized(rows))
+        return torch.cat([on_columns, self.on_coordinates(coordinates), self.forest(ranks)[None]])
+
+    def _blend(self, scores: Tensor) -> Tensor:
+        return torch.tensordot(self.weights, _as_evidence(scores), 1).softmax(1)
+
+
+def _deal_folds(counts: np.ndarray) -> np.ndarray:
+    """The fold in which each row's label is hidden, or -1: a class keeps its only label."""
+    folds, classes = np.full(len(counts), -1), np.where(counts.any(1), counts.argmax(1), -1)
+    sizes = np.bincount(classes[classes >= 0], minlength=counts.shape[1])
+    if sizes.mean() >= _N_FOLDS:
+        dealt = np.flatnonzero((classes >= 0) & (sizes[classes] > 1))
+        folds[dealt[np.argsort(classes[dealt], kind="stable")]] = np.arange(len(dealt)) % _N_FOLDS
+    return folds
+
+
+def _at_rows(seen: Seen, values: Tensor) -> Tensor:
+    """Each view's ``values`` at the training rows, averaged over each row's neighbours there."""
+    return torch.stack(
+        [neighbor_mean(*pair) for pair in zip(seen.graphs, values, strict=True)]
+    ).double()
+
+
+def _network_scores(
+    seen: Seen,
+    targets: Tensor,
+    displacements: Tensor,
+    trust: Tensor,
+    slopes: Tensor,
+    intercepts: Tensor,
+) -> Tensor:
+    """The first five sources, ``(5, rows, runs, classes)``."""
+    driven = _at_rows(seen, displacements)
+    mixture = mixture_scores(seen.features, trust * driven.sum(0), slopes, intercepts).softmax(2)
+    # A row is not its own neighbour, so its vote needs no label hidden.
+    votes = _at_rows(seen, targets[:, :1].float().expand(len(driven), -1, -1, -1))
+    return torch.cat([(mixture + 0.003).log()[None], driven, votes.expand_as(driven)])
+
+
+def _as_evidence(scores: Tensor) -> Tensor:
+    """Votes and regressions run from 0 to 1, and are stretched to the size of log odds."""
+    return torch.cat([scores[:3], 4 * scores[3:]])
+
+
+def _on(indices: np.ndarray, device: torch.device) -> Tensor:
+    return torch.tensor(indices, device=device)
