@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from rctorch.kinetics import Cores, Kinetics
 from rctorch.series import Series
@@ -17,11 +16,9 @@ Floats = NDArray[np.floating]
 Integers = NDArray[np.int64]
 
 _MOST_ROUNDS = 5
-# Standard errors within which a model is left alone. One with no memory has less to get wrong,
-# and stretches shorter than a dwell hide most transitions from the count but not from the model.
+# Standard errors within which a model is left alone. One with no memory has less to get wrong.
 _TRUST, _WIDE_TRUST = 1.0, 2.0
 _CLOSE_ENOUGH = 0.3
-_SLOPE_START = 0.15  # of the way to the next state
 
 
 def reweight_transitions(
@@ -29,22 +26,14 @@ def reweight_transitions(
 ) -> tuple[TransitionModel, Series]:
     """Draw the residuals that lead from state ``i`` to ``j`` more or less often than the rest.
 
-    Those are the residuals of the recorded passages, and those that push towards ``j`` on the slope
-    of the barrier. Both are a small share of the regressed ``rows``, so each rate moves while the
-    noise within the states stays as it is. Returns the model and its paths.
+    Those are the residuals of the recorded passages. They are a small share of the regressed
+    ``rows``, so each rate moves while the noise within the states stays as it is. Returns the model
+    and its paths.
     """
-    noise, cores = model.loop.noise, reference.cores
-
-    @cache
-    def roles() -> tuple[Integers, Integers, Floats]:
-        residuals = noise.given_residuals()
-        predicted = series.values[rows + 1] - residuals
-        return _passages(series, cores)[rows], *_pushes(predicted, residuals, cores.centres)
+    passages = cache(lambda: _passages(series, reference.cores)[rows])
 
     def adjusted(knobs: Floats) -> TransitionModel:
-        passage, slope, push = roles()
-        log_weights = knobs.ravel()[passage] + knobs.ravel()[slope] * push
-        return model.with_noise(noise.reweighted(np.exp(log_weights)))
+        return model.with_noise(model.loop.noise.reweighted(np.exp(knobs.ravel()[passages()])))
 
     return _calibrate(model, adjusted, (), 3.0, reference, seed)
 
@@ -62,20 +51,6 @@ def _passages(series: Series, cores: Cores) -> Integers:
     codes = (dwells.state * len(cores.centres) + dwells.next_state)[done]
     pairs[ways.rows()] = np.repeat(codes, ways.lengths)
     return pairs
-
-
-def _pushes(predicted: Floats, residuals: Floats, centres: Floats) -> tuple[Integers, Floats]:
-    """For each row, ``i K + j`` of its two nearest states, and its residual's push towards ``j``.
-
-    Weights ``exp(θ η)`` add a drift ``θ σ²``, which over a slope of length ``L`` raises the log of
-    the rate by ``2 θ L``. So the push is ``η / 2L`` on the slope, and zero off it.
-    """
-    near, far = cdist(predicted, centres).argsort(axis=1)[:, :2].T
-    axis = centres[far] - centres[near]
-    axis /= (axis**2).sum(axis=1, keepdims=True)
-    on_slope = ((predicted - centres[near]) * axis).sum(axis=1) > _SLOPE_START
-    push = (residuals * axis).sum(axis=1) / (2 * (0.5 - _SLOPE_START))
-    return near * len(centres) + far, push.clip(-1, 1) * on_slope
 
 
 def scale_noise(
@@ -113,8 +88,7 @@ def _calibrate(
     excess, error = log_rate_ratios(generated, data, axis)
     overall = np.divide(*log_rate_ratios(generated, data, None))
     misfit = max(abs(overall), np.abs(excess * seen / error).max())
-    is_censored = reference.series.typical_length * data.rate < 1
-    trust = _TRUST if model.has_memory and not is_censored else _WIDE_TRUST
+    trust = _TRUST if model.has_memory else _WIDE_TRUST
     if misfit <= trust:
         return model, paths
     # A sound model knows more than the count, because near misses inform it. The further it lies

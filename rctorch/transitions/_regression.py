@@ -29,7 +29,6 @@ GRID = 2.0**-18
 _N_FOLDS = 5
 _RIDGES = 10.0 ** np.arange(-10, 1)
 _MEMORY_WEIGHTS = (0.03, 0.2, 1.0)
-_LINEAR_PENALTY = 1e-4  # relative to that of the units
 _INCREMENT_WEIGHT = 0.3
 _SHORT_WASHOUT, _LONGEST_WASHOUT = 10, 100
 _N_STARTS = 512
@@ -119,7 +118,6 @@ class Regression:
         penalties = np.full(n_columns + self.reservoir.n_units, float(ridge))
         if self.as_published:
             return penalties / len(self.rows)
-        penalties[:n_columns] *= _LINEAR_PENALTY
         penalties[n_columns + self.n_memoryless :] = ridge / memory**2 if memory else np.inf
         return penalties
 
