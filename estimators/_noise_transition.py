@@ -27,9 +27,7 @@ from rctorch.estimators._series_input import (
     with_controls,
 )
 from rctorch.estimators._storage import SavedEstimator
-from rctorch.kinetics import Cores, Drift, Dwells, Kinetics
-from rctorch.kinetics._drift import find_drift
-from rctorch.kinetics._states import choose_cores, read_points, read_states
+from rctorch.kinetics import Cores, Drift, Dwells, Kinetics, find_drift, prepare, read_points
 from rctorch.series import (
     Controls,
     Coordinates,
@@ -37,7 +35,6 @@ from rctorch.series import (
     Recordings,
     Series,
     one_condition,
-    read_periods,
     screen,
 )
 from rctorch.transitions import Comparison, Design, FitWarning, PathModel, TransitionSettings
@@ -167,20 +164,23 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         device, seed = check_device(self.device), draw_seed(self.random_state)
         with keeping_old_fit(self):
             recordings = validated_recordings(self, X, reset=True)
-            periods = read_periods(self.periodic, self.n_features_in_, recordings.names)
-            given = None if self.states is None else read_states(self.states, len(periods))
-            series, self.controls_ = fit_controls(screen(recordings, periods), recordings, controls)
             check_enough_steps(recordings)
-            coordinates = Coordinates.fit(series, periods, self.variant != "paper")
-            cores = choose_cores(series, coordinates, given)
+            standardise = self.variant != "paper"
+            prepared = prepare(
+                recordings, self.states, self.periodic, rule={"reach": 0.1}, standardise=standardise
+            )
+            series, self.controls_ = fit_controls(prepared.series, recordings, controls)
+            coordinates, cores = prepared.coordinates, prepared.labeller
             series = coordinates.encode_series(series)
             exact = series
             series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
             learner = transitions.Learner(series, cores, coordinates.circles, seed, device)
             self.module_, self.settings_, self.check_ = self._learn(learner, settings, exact)
             self.coordinates_, self.cores_ = coordinates, cores
-            self.stable_states_ = coordinates.decode(cores.centres) if given is None else given
-            self.drift_ = find_drift(one_condition(series), cores)
+            self.stable_states_ = prepared.states
+            self.drift_ = find_drift(
+                one_condition(series), cores, cores.count(one_condition(series))
+            )
             self._design = Design.of(series)
             self._seed, self._dwells = seed, cores.dwells(series)
             self._single_precision = recordings.series.values.dtype == np.float32

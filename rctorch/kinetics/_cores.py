@@ -1,47 +1,58 @@
 """Cores around stable states, and the dwells between a series' first entries into them."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._entries import Rule, find_entries
+from rctorch.kinetics._labeller import Labeller
+from rctorch.kinetics._result import Kinetics
 from rctorch.series import Coordinates, Series
 
 
-class Dwells(NamedTuple):
-    """Every stay in a state, in order of time. Lengths are in steps."""
-
-    state: NDArray[np.int64]
-    start: NDArray[np.int64]  # row of the first entry into the core
-    length: NDArray[np.int64]
-    next_state: NDArray[np.int64]  # -1 where the recording ended first
-    entered: NDArray[np.bool_]  # false where the stay was under way when the recording began
-
-    @property
-    def n_transitions(self) -> int:
-        return int(np.count_nonzero(self.next_state >= 0))
-
-    @classmethod
-    def join(cls, parts: "list[Dwells]") -> "Dwells":
-        return cls(*(np.concatenate(field) for field in zip(*parts, strict=True)))
-
-
 @dataclass(frozen=True)
-class Cores:
+class Cores(Labeller):
     """The rule by which transitions are counted, in standardised columns.
 
     A sample ``x`` of the ``window``-point moving average is in the core of state ``i`` if
     ``(x - s_i)·(s_j - s_i) <= reach ‖s_j - s_i‖²`` for every other state ``j``. A visit counts if
     it lasts ``hold`` samples.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rctorch.kinetics import Cores
+    >>> from rctorch.series import Series
+    >>> trace = Series.from_paths(np.array([[[0.0], [0.6], [0.0], [1.0], [0.4]]]))
+    >>> Cores(np.array([[0.0], [1.0]])).labels(trace).tolist()
+    [0, 0, 0, 1, 1]
     """
 
     centres: NDArray[np.floating]
     window: int = 1
     reach: float = 0.1
     hold: int = 1
+
+    def export(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def loosened(self) -> "Cores":
+        return replace(self, reach=0.5)
+
+    def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
+        dwells = self.dwells(series, coordinates)
+        recordings = np.unique(series.recording_of(series.segments[:, 0]))
+        owners = np.searchsorted(recordings, series.recording_of(dwells.start))
+        method = "counting between cores"
+        if self.hold > 1:
+            method = f"counting crossings that hold for {self.hold} samples"
+        method += f", on averages of {self.window} samples" * (self.window > 1)
+        tally = Tally.of(dwells, len(self.centres), owners, len(recordings))
+        return Kinetics(self.centres, dwells, window=self.window, tally=tally, method=method)
 
     def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
         """A dwell runs from the first entry into a core to the first entry into another.

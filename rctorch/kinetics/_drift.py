@@ -1,17 +1,17 @@
 """Whether a recording's levels or rate change with time, which no stationary model can follow."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.special import chdtrc, fdtrc
 
-from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._result import Kinetics
-from rctorch.series import Series
+from rctorch.series import Coordinates, Series
 
 _N_PARTS, _BLOCKS_PER_PART = 5, 8
-_SAMPLES = 1_000_000
+_SAMPLES = 200_000
 _LEVEL_P, _RATE_P = 0.01, 0.001
 _LEVEL_SHIFT, _RATE_RATIO = 0.25, 2.0
 
@@ -27,6 +27,12 @@ class Drift:
         (of two deviations, with one state), and its p-value from an analysis of variance.
     rate_ratio, rate_p : float
         The highest transition rate over the lowest, and the p-value of a common rate.
+
+    Examples
+    --------
+    >>> from rctorch.kinetics import Drift
+    >>> Drift(rate_ratio=3.0, rate_p=1e-6).findings
+    ['the transition rate drifts by a factor of 3.0']
     """
 
     level_shift: float = 0.0
@@ -49,24 +55,26 @@ class Drift:
         return bool(self.findings)
 
 
-def find_drift(series: Series, cores: Cores) -> Drift:
-    """Compare the fifths of a standardised series."""
-    series = series.portion(_SAMPLES)
+def find_drift(
+    series: Series, labeller: Labeller, counted: Kinetics, coordinates: Coordinates | None = None
+) -> Drift:
+    """Compare the fifths of a series, whose transitions have been ``counted``."""
+    rate, series = _rate_test(counted), series.portion(_SAMPLES)
+    series = coordinates.encode_series(series) if coordinates else series
     n_blocks = _N_PARTS * _BLOCKS_PER_PART
-    # The nearest state, because a level that has drifted no longer reaches its core.
-    labels = replace(cores, reach=0.5).labels(series)
+    labels, centres = labeller.loosened().labels(series), labeller.centres
     if np.count_nonzero(labels >= 0) < 5 * n_blocks:
         return Drift()
     blocks = np.arange(series.n_samples) * n_blocks // series.n_samples
-    separation = pdist(cores.centres).min() if len(cores.centres) > 1 else 2.0
+    separation = pdist(centres).min() if len(centres) > 1 else 2.0
     levels = []
-    for state in range(len(cores.centres)):
+    for state in range(len(centres)):
         rows = np.flatnonzero(labels == state)
         for column in series.values[rows].T:
             shift, p = _level_test(column, blocks[rows])
-            levels.append((shift / separation, min(1.0, p * cores.centres.size)))
+            levels.append((shift / separation, min(1.0, p * centres.size)))
     level = max(levels, key=lambda found: (found[1] < _LEVEL_P, found[0]))
-    return Drift(*map(float, level + _rate_test(series, cores)))
+    return Drift(*map(float, level + rate))
 
 
 def _level_test(values: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:
@@ -94,11 +102,12 @@ def _correlation_time(values: np.ndarray, lag: int) -> float:
     return -2 * lag / np.log(np.clip(1 - lost, 1e-9, 1 - 1e-9))
 
 
-def _rate_test(series: Series, cores: Cores) -> tuple[float, float]:
-    dwells = cores.dwells(series)
-    arrivals = (dwells.start + dwells.length)[dwells.next_state >= 0]
-    counts = np.bincount(arrivals * _N_PARTS // series.n_samples, minlength=_N_PARTS)
-    if counts.mean() < 3:
+def _rate_test(counted: Kinetics) -> tuple[float, float]:
+    if counted.n_transitions < 3 * _N_PARTS:
         return 1.0, 1.0
-    statistic = _N_PARTS * counts.var() / counts.mean() / Kinetics(cores.centres, dwells).dispersion
+    clock = counted.dwells.length.cumsum()
+    counts = np.bincount(
+        clock[counted.dwells.next_state >= 0] * _N_PARTS // (clock[-1] + 1), minlength=_N_PARTS
+    )
+    statistic = _N_PARTS * counts.var() / counts.mean() / counted.dispersion
     return counts.max() / max(counts.min(), 1), chdtrc(_N_PARTS - 1, statistic)

@@ -46,7 +46,10 @@ def density_modes(series: Series, lag: int, steps: Floats, shallow: bool = False
     centred = samples - samples.mean(axis=0)
     if series.n_columns == 1:
         return _modes(centred, steps, samples, shallow)
-    directions = _slow_directions(series, lag)
+    directions, speeds = slow_directions(series, lag)
+    # Up to three, each within tenfold of the slowest, and slower than halfway to white noise.
+    n_slow = max(1, np.count_nonzero(speeds[:3] <= min(10 * speeds[0], 1 + speeds[0] / 2)))
+    directions = directions[:, :n_slow]
     slow, slow_steps = centred @ directions, np.sqrt(steps**2 @ directions**2)
     points, steps = (centred, steps) if series.n_columns == 2 else (slow, slow_steps)
     modes = _modes(points, steps, samples)
@@ -127,8 +130,8 @@ def _lift(offsets: Floats, samples: Floats) -> Floats:
     return mean - centre @ np.linalg.solve(gram, spread.T @ ((samples - mean) * weights))
 
 
-def _slow_directions(series: Series, lag: int) -> Floats:
-    """Time-lagged independent components: up to three, each within tenfold of the slowest."""
+def slow_directions(series: Series, lag: int) -> tuple[Floats, Floats]:
+    """Time-lagged independent components, slowest first, and their mean squared changes."""
     early = series.trimmed(tail=min(lag, series.typical_length - 1))
     rows = early.rows(max(1, early.n_samples // _SAMPLES))
     now = series.values[rows].astype(np.float64)
@@ -137,6 +140,4 @@ def _slow_directions(series: Series, lag: int) -> Floats:
     kept = variances >= 1e-6 * variances[-1]
     whitening = axes[:, kept] / np.sqrt(np.maximum(variances[kept], 1e-30))
     speeds, directions = np.linalg.eigh(whitening.T @ (change.T @ change) @ whitening / len(rows))
-    # A speed of 2 is white noise.
-    n_slow = max(1, np.count_nonzero(speeds[:3] <= min(10 * speeds[0], 1 + speeds[0] / 2)))
-    return whitening @ directions[:, :n_slow]
+    return whitening @ directions, speeds

@@ -1,16 +1,19 @@
 """Rates, dwell times and passage times, from a list of dwells."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 from scipy.sparse.csgraph import shortest_path
-from scipy.special import gammaincinv
 
 from rctorch._checks import check_number, import_extra
-from rctorch.kinetics._cores import Dwells
+from rctorch.kinetics._dwells import Dwells, Tally
+from rctorch.kinetics._intervals import double_steps, rate_interval, ratio
+from rctorch.kinetics._mixtures import DwellMixture, fit_mixture, log_histogram
+from rctorch.kinetics._table import columns_of, text_of
 
 Floats = NDArray[np.floating]
 
@@ -19,19 +22,34 @@ Floats = NDArray[np.floating]
 class Kinetics:
     """The kinetics of ``K`` states, in units of ``dt``. Print it for a table.
 
-    Unfinished dwells add their time but no transition, which is the maximum-likelihood treatment of
-    a censored exponential dwell. A state that was never left has an infinite mean dwell.
+    For wells, a rate is a count of passages between cores. For levels, it is the expected number of
+    changes of level between successive samples, which includes visits too brief to be seen in the
+    idealised trace. Unfinished dwells add their time but no transition, which is the
+    maximum-likelihood treatment of a censored exponential dwell. A state that was never left has an
+    infinite mean dwell.
 
     Attributes
     ----------
     states : (K, d) array
         The states' positions.
+    widths : (K, d) array
+        The standard deviation of each state's samples.
     dwells : Dwells
-        Every stay, with lengths in steps.
+        Every stay of the idealised trace, with lengths in steps.
+    method : str
+        How the rates were obtained.
     window : int
         The moving average on which transitions were counted.
     level : float
         The confidence level of the intervals.
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, systems
+    >>> made = systems.level_signal(20_000, n_levels=2, dwell=50, noise=0.3, random_state=1)
+    >>> k = kinetics.measure(made.data)
+    >>> len(k.states), k.rate_interval[0] < made.rate < k.rate_interval[1]
+    (2, True)
     """
 
     states: Floats
@@ -41,10 +59,33 @@ class Kinetics:
     level: float = 0.95
     # A model's paths can be as long as one likes, so it supplies intervals of its own.
     intervals: dict[str, Floats] = field(default_factory=dict)
+    tally: Tally | None = None  # by default, that of the dwells as one recording
+    method: str = "counting between cores"
+    is_hidden: bool = False  # whether states are inferred, so that a step may hide a visit
+    widths: Floats | None = None
+
+    @cached_property
+    def _tally(self) -> Tally:
+        return self.tally or Tally.of(self.dwells, len(self.states))
+
+    def with_counts(self, *others: "Kinetics") -> "Kinetics":
+        """These states and units, with the transitions of ``others`` in place of their own."""
+        dwells = Dwells.join([other.dwells for other in others])
+        return replace(self, dwells=dwells, tally=Tally.join([other._tally for other in others]))
+
+    @cached_property
+    def expected_counts(self) -> Floats:
+        """``(K, K)``: ``counts`` with the transitions that the idealised trace misses."""
+        return self._tally.transitions.sum(axis=0)
+
+    @property
+    def information(self) -> float:
+        """The share of a noise-free count's information about the rate that this one has."""
+        return self._tally.information
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
-        """``(K, K)``: the number of transitions from each state to each other."""
+        """``(K, K)``: the idealised trace's transitions from each state to each other."""
         n_states, done = len(self.states), self.dwells.next_state >= 0
         pairs = self.dwells.state[done] * n_states + self.dwells.next_state[done]
         return np.bincount(pairs, minlength=n_states**2).reshape(n_states, n_states)
@@ -55,29 +96,29 @@ class Kinetics:
 
     @cached_property
     def time_in_state(self) -> Floats:
-        """``(K,)``: the time for which each state's core was the last one visited."""
-        return self.dt * np.bincount(self.dwells.state, self.dwells.length, len(self.states))
+        """``(K,)``: the time spent in each state."""
+        return self.dt * self._tally.steps.sum(axis=0)
 
     @property
     def occupancy(self) -> Floats:
         """``(K,)``: each state's share of the time."""
-        return _ratio(self.time_in_state, self.time_in_state.sum())
+        return ratio(self.time_in_state, self.time_in_state.sum())
 
     @property
     def rate(self) -> float:
         """All transitions per unit of time."""
-        return float(_ratio(self.n_transitions, self.time_in_state.sum()))
+        return float(ratio(self.expected_counts.sum(), self.time_in_state.sum()))
 
     @property
     def rates(self) -> Floats:
         """``(K, K)``: the rate from the row's state to the column's. Rows sum to zero."""
-        jumps = np.nan_to_num(_ratio(self.counts, self.time_in_state[:, None]))
+        jumps = np.nan_to_num(ratio(self.expected_counts, self.time_in_state[:, None]))
         return jumps - np.diag(jumps.sum(axis=1))
 
     @property
     def mean_dwell(self) -> Floats:
         """``(K,)``: the mean time from entering a state to entering another."""
-        return _ratio(self.time_in_state, self.counts.sum(axis=1))
+        return ratio(self.time_in_state, self.expected_counts.sum(axis=1))
 
     @property
     def mfpt(self) -> Floats:
@@ -102,18 +143,26 @@ class Kinetics:
         """The confidence interval of ``rate``."""
         if "rate" in self.intervals:
             low, high = self.intervals["rate"]
+        elif len(self.states) == 1:
+            low, high = 0, np.inf  # the noise may hide states that swap at any rate
         else:
-            time = self.time_in_state.sum()
-            low, high = self._poisson_interval(self.n_transitions, time, self.dispersion)
+            counts, steps, _ = self._tally
+            low, high = self._interval(counts.sum(axis=(1, 2)), steps.sum(axis=1), self.dispersion)
         return float(low), float(high)
 
     @property
     def rates_interval(self) -> Floats:
-        """``(K, K, 2)``: the interval of each off-diagonal entry of ``rates``."""
+        """``(K, K, 2)``: the interval of each off-diagonal entry of ``rates``.
+
+        For levels, it reaches down to zero where two jumps within one sample explain the rate.
+        """
         if "rates" in self.intervals:
             return self.intervals["rates"]
-        time, dispersion = self.time_in_state[:, None], self._dwell_dispersion[:, None]
-        bounds = self._poisson_interval(self.counts, time, dispersion)
+        counts, steps, _ = self._tally
+        bounds = self._interval(counts, steps[:, :, None], self._dwell_dispersion[:, None])
+        if self.is_hidden:
+            indirect = double_steps(self.dt * self.rates.clip(0)) / self.dt
+            bounds[..., 0] = (bounds[..., 0] - indirect).clip(0)
         bounds[np.diag_indices(len(self.states))] = np.nan
         return bounds
 
@@ -122,9 +171,9 @@ class Kinetics:
         """``(K, 2)``: the interval of each ``mean_dwell``."""
         if "mean_dwell" in self.intervals:
             return self.intervals["mean_dwell"]
-        exits = self.counts.sum(axis=1)
-        bounds = self._poisson_interval(exits, self.time_in_state, self._dwell_dispersion)
-        return _ratio(1, bounds[:, ::-1])
+        counts, steps, _ = self._tally
+        bounds = self._interval(counts.sum(axis=2), steps, self._dwell_dispersion)
+        return ratio(1, bounds[:, ::-1])
 
     def dwell_times(self, state: int | None = None, to: int | None = None) -> Floats:
         """The dwells seen from start to end: all, those in ``state``, or those that led ``to``."""
@@ -140,17 +189,90 @@ class Kinetics:
         """The number of transitions in each whole stretch of ``duration``, gaps left out."""
         check_number("duration", duration, self.dt)
         clock = self.dt * self.dwells.length.cumsum()
-        n_stretches = int(self.time_in_state.sum() / duration + 1e-9)
+        n_stretches = int(self.dt * self.dwells.length.sum() / duration + 1e-9)
         stretch = (clock[self.dwells.next_state >= 0] / duration).astype(np.int64)
         return np.bincount(stretch, minlength=n_stretches)[:n_stretches]
 
     def survival(self, state: int) -> tuple[Floats, Floats]:
         """Times, and the Kaplan-Meier probability that a dwell in ``state`` lasts longer."""
         check_number("state", state, 0, len(self.states) - 1, integer=True)
-        lengths = np.sort(self.dwells.length[self.dwells.entered & (self.dwells.state == state)])
-        times, n_ended = np.unique(self.dwell_times(state), return_counts=True)
-        at_risk = len(lengths) - np.searchsorted(self.dt * lengths, times)
-        return times, np.cumprod(1 - n_ended / at_risk)
+        lengths, is_whole = self._entered(state)
+        if not is_whole.any():
+            return np.zeros(0), np.zeros(0)
+        curve = stats.ecdf(stats.CensoredData.right_censored(self.dt * lengths, ~is_whole)).sf
+        times = np.unique(self.dwell_times(state))
+        return times, curve.evaluate(times)
+
+    def dwell_mixture(
+        self, state: int, n_components: int | str = "auto", shortest: float | None = None
+    ) -> DwellMixture:
+        """Fit a sum of exponentials to the dwells in ``state``, unfinished ones included.
+
+        Parameters
+        ----------
+        state : int
+        n_components : int or "auto"
+            "auto" takes the number, up to four, with the best Bayesian information criterion.
+        shortest : float, optional
+            Briefer dwells are left out, as too many of them are missed. By default it is one
+            sample, or three where noise hides a tenth of the transitions.
+
+        Returns
+        -------
+        DwellMixture
+        """
+        check_number("state", state, 0, len(self.states) - 1, integer=True)
+        check_number("n_components", n_components, 1, 8, integer=True, also=["auto"])
+        check_number("shortest", shortest, 0, also=[None])
+        is_blurred = self.n_transitions < 0.9 * self.expected_counts.sum()
+        least = max(self.window, 3 if is_blurred else 1) if shortest is None else shortest / self.dt
+        return fit_mixture(
+            *self._entered(state), max(1, int(np.ceil(least - 1e-9))), n_components, self.dt
+        )
+
+    def dwell_histogram(
+        self, state: int, bins_per_decade: int = 6
+    ) -> tuple[Floats, NDArray[np.int64]]:
+        """Edges of bins that are even in log time, and the whole dwells in ``state`` in each."""
+        check_number("bins_per_decade", bins_per_decade, 1, integer=True)
+        edges, counts = log_histogram(self.dwell_times(state) / self.dt, bins_per_decade)
+        return self.dt * edges, counts
+
+    def rate_by_resolution(self) -> tuple[Floats, Floats]:
+        """Times, and the rate of the idealised trace once all briefer visits are ignored.
+
+        A plateau shows a rate that does not depend on the instrument. A curve that keeps climbing
+        towards short times shows brief visits, or noise that is being counted.
+        """
+        longest = np.quantile(np.append(self.dwells.length, 2), 0.9)
+        steps = np.unique(np.geomspace(1, max(2, longest), 24).round())
+        counts = [
+            self.dwells.resolved(least).n_transitions if len(self.dwells.state) else 0
+            for least in steps
+        ]
+        return self.dt * steps, ratio(np.array(counts), self.dt * self.dwells.length.sum())
+
+    def by_recording(self) -> Any:
+        """A pandas table with a row for each recording that has samples, in the order given.
+
+        Its columns are the duration, transitions, rate with interval, and each state's occupancy
+        and mean dwell.
+        """
+        pandas = import_extra("pandas", "Kinetics.by_recording")
+        counts, steps, _ = self._tally
+        totals, durations = counts.sum(axis=(1, 2)), self.dt * steps.sum(axis=1)
+        columns = {"duration": durations, "transitions": totals, "rate": ratio(totals, durations)}
+        bounds = self._interval(totals[None], steps.sum(axis=1)[None], 1.0)
+        columns["rate_low"], columns["rate_high"] = bounds.T
+        for state, time in enumerate(self.dt * steps.T):
+            columns[f"occupancy_{state}"] = ratio(time, durations)
+            columns[f"mean_dwell_{state}"] = ratio(time, counts[:, state].sum(axis=1))
+        return pandas.DataFrame(columns).rename_axis("recording")
+
+    def _entered(self, state: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The lengths of the stays in ``state`` whose start was seen, and whether their end was."""
+        chosen = self.dwells.entered & (self.dwells.state == state)
+        return self.dwells.length[chosen], self.dwells.next_state[chosen] >= 0
 
     @cached_property
     def _dwell_dispersion(self) -> Floats:
@@ -178,55 +300,13 @@ class Kinetics:
         ahead = np.linalg.lstsq(np.eye(len(share)) - jumps + share, surplus)[0]
         return float(max(1.0, within + share @ (surplus * (2 * ahead - surplus))))
 
-    def _poisson_interval(self, count: Any, time: Any, dispersion: Any) -> Floats:
-        """Garwood's exact interval of a rate, with count and time divided by the dispersion."""
-        tail, events = (1 - self.level) / 2, count / dispersion
-        low = np.where(events > 0, gammaincinv(np.maximum(events, 1e-9), tail), 0.0)
-        high = gammaincinv(events + 1, 1 - tail)
-        return np.stack([_ratio(bound * dispersion, time) for bound in (low, high)], axis=-1)
-
-    def _columns(self) -> dict[str, Floats]:
-        one_column = self.states.shape[1] == 1
-        columns = {
-            "position" if one_column else f"position_{i}": position
-            for i, position in enumerate(self.states.T)
-        }
-        columns |= {"occupancy": self.occupancy, "mean_dwell": self.mean_dwell}
-        columns["mean_dwell_low"], columns["mean_dwell_high"] = self.mean_dwell_interval.T
-        rates = np.where(np.eye(len(self.states)), np.nan, self.rates)
-        for state, bounds in enumerate(self.rates_interval.transpose(1, 2, 0)):
-            name = f"rate_to_{state}"
-            columns |= {name: rates[:, state], f"{name}_low": bounds[0], f"{name}_high": bounds[1]}
-        return columns | {f"mfpt_to_{state}": times for state, times in enumerate(self.mfpt.T)}
+    def _interval(self, counts: Floats, steps: Floats, dispersion: Any) -> Floats:
+        return rate_interval(counts, self.dt * steps, dispersion, self.information, self.level)
 
     def to_frame(self) -> Any:
         """A pandas table with one row per state."""
         pandas = import_extra("pandas", "Kinetics.to_frame")
-        return pandas.DataFrame(self._columns()).rename_axis("state")
+        return pandas.DataFrame(columns_of(self)).rename_axis("state")
 
     def __repr__(self) -> str:
-        def bracket(value: float, bounds: Any) -> str:
-            texts = (f"{x:,.0f}" if 999 < x < 1e9 else f"{x:.3g}" for x in (value, *bounds))
-            return "{} ({} to {})".format(*texts)
-
-        states, rates, intervals = range(len(self.states)), self.rates, self.rates_interval
-        rows = [["state", "position", "occupancy", "mean dwell", *(f"rate to {j}" for j in states)]]
-        for i in states:
-            position = ", ".join(f"{x:.4g}" for x in self.states[i])
-            dwell = bracket(self.mean_dwell[i], self.mean_dwell_interval[i])
-            exits = ["" if i == j else bracket(rates[i, j], intervals[i, j]) for j in states]
-            rows.append([str(i), position, f"{self.occupancy[i]:.3f}", dwell, *exits])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        source = "the model" if self.intervals else f"{self.n_transitions:,} transitions"
-        averaged = f", averaged over {self.window} samples" if self.window > 1 else ""
-        title = (
-            f"Rate {bracket(self.rate, self.rate_interval)} per unit of time, from {source} "
-            f"(dt = {self.dt:g}{averaged}; {100 * self.level:g}% intervals)"
-        )
-        return "\n".join([title, *table])
-
-
-def _ratio(numerator: Any, denominator: Any) -> Floats:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.true_divide(numerator, denominator)
+        return text_of(self)

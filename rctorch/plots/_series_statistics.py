@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rctorch import kinetics
-from rctorch.kinetics import Kinetics
-from rctorch.kinetics._spectra import band_means
+from rctorch.kinetics import Kinetics, band_means
 from rctorch.plots._axes import get_axes
 from rctorch.plots._common import plain_legend
 from rctorch.plots._series_common import Column, labelled

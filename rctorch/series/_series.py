@@ -102,7 +102,11 @@ class Series:
 
     def rows(self, stride: int = 1) -> NDArray[np.int64]:
         """The index of every ``stride``-th sample outside the gaps."""
-        ranks, ends = np.arange(0, self.n_samples, stride), self.lengths.cumsum()
+        return self.rows_at(np.arange(0, self.n_samples, stride))
+
+    def rows_at(self, ranks: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The rows of the samples that are so many from the first, gaps left out."""
+        ends = self.lengths.cumsum()
         return ranks + (self.segments[:, 1] - ends)[np.searchsorted(ends, ranks, side="right")]
 
     def samples(self, at_most: int | None = None) -> NDArray[np.floating]:

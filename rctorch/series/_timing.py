@@ -21,7 +21,7 @@ class IndexStep(NamedTuple):
 
 
 def read_index(item: Any) -> tuple[NDArray[np.int64] | None, IndexStep | None]:
-    """Each row's time in steps, if some are skipped; and the step, unless rows are just numbered."""
+    """Each row's time in steps, if some are skipped; and the step, unless it numbers rows."""
     index: Any = getattr(item, "index", None)
     if hasattr(index, "to_timestamp"):
         index = index.to_timestamp()

@@ -13,6 +13,7 @@ from rctorch.systems._forced import (
     mixed_frequency_well,
     slow_lorenz96_well,
 )
+from rctorch.systems._levels import LevelSignal, level_signal
 from rctorch.systems._memory import inertial_well, measured_well, ornstein_uhlenbeck_well
 from rctorch.systems._stochastic import StochasticSystem
 from rctorch.systems._system import System
@@ -48,11 +49,13 @@ CATALOGUE: dict[str, System] = {
 __all__ = [
     "CATALOGUE",
     "ForcedSystem",
+    "LevelSignal",
     "StochasticSystem",
     "System",
     "double_well",
     "double_well_2d",
     "inertial_well",
+    "level_signal",
     "levy_well",
     "limit_cycle",
     "lorenz63_well",

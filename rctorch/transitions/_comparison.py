@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch.kinetics import Cores, Kinetics
-from rctorch.kinetics._spectra import band_powers, default_block
+from rctorch.kinetics import Cores, Kinetics, band_powers, default_block
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design

@@ -46,11 +46,16 @@ def test_noise_is_not_counted_as_transitions(noise):
     assert k.n_transitions == pytest.approx(np.count_nonzero(np.diff(levels)), rel=0.08)
 
 
-def test_slow_states_are_found_around_fast_sub_states():
-    slow = telegraph(60_000, 800, seed=2)
-    k = kinetics.measure(slow + 0.4 * telegraph(60_000, 8, seed=3) + 0.1 * white(60_000))
-    assert -1.4 < k.states[0, 0] < -0.6 and 0.6 < k.states[1, 0] < 1.4 and len(k.states) == 2
-    assert k.n_transitions == pytest.approx(np.count_nonzero(np.diff(slow)), rel=0.1)
+def test_sub_states_are_levels_unless_the_slow_states_are_asked_for():
+    slow, fast = telegraph(60_000, 800, seed=2), 0.4 * telegraph(60_000, 8, seed=3)
+    x = slow + fast + 0.1 * white(60_000)
+    k = kinetics.measure(x)
+    np.testing.assert_allclose(k.states[:, 0], [-1.4, -0.6, 0.6, 1.4], atol=0.02)
+    assert k.n_transitions == pytest.approx(np.count_nonzero(np.diff(slow + fast)), rel=0.01)
+    for asked in ({"states": [-1, 1]}, {"n_states": 2}):
+        k = kinetics.measure(x, **asked)
+        assert -1.4 < k.states[0, 0] < -0.6 and 0.6 < k.states[1, 0] < 1.4 and len(k.states) == 2
+        assert k.n_transitions == pytest.approx(np.count_nonzero(np.diff(slow)), rel=0.1)
 
 
 def test_a_state_that_straddles_the_wrap_is_one_state():

@@ -1,0 +1,90 @@
+"""Which hidden states are one level."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+from rctorch.kinetics._chain import Chain
+
+Floats = NDArray[np.floating]
+Integers = NDArray[np.int64]
+
+_VISIT_EVIDENCE = 2.0  # nats that a visit must give for its level over another
+_NO_MEMORY, _SHORT_MEMORY = 2.0, 10.0  # odds of staying over swapping
+_OVERLAPPING = 2.8  # deviations between two states within which their density hardly dips
+_EDGE_SAMPLES, _EDGE_CONTRAST = 2.5, 3.0
+
+
+class Pooled(NamedTuple):
+    """Groups of hidden states, each seen as one."""
+
+    positions: Floats
+    variances: Floats
+    flows: Floats  # the share of all steps that lead from each group to each
+
+    @classmethod
+    def of(cls, chain: Chain, groups: Integers, n_groups: int = 0) -> "Pooled":
+        members = np.eye(max(n_groups, groups.max() + 1))[groups].T * chain.occupancy
+        members /= members.sum(axis=1, keepdims=True) + 1e-300
+        flows = pooled_counts(chain.occupancy[:, None] * chain.transitions, groups)
+        return cls(members @ chain.levels, members @ chain.variances, flows)
+
+    @property
+    def dwells(self) -> Floats:
+        return self.flows.sum(axis=1) / (self.flows.sum(axis=1) - self.flows.diagonal() + 1e-300)
+
+
+def pooled_counts(counts: Floats, groups: Integers) -> Floats:
+    members = np.eye(groups.max() + 1)[groups]
+    return members.T @ counts @ members
+
+
+def group_states(chain: Chain) -> Integers:
+    """A level's number for each hidden state."""
+    groups = np.arange(len(chain.levels))
+    while groups.any():
+        pooled = Pooled.of(chain, groups)
+        pair = _coinciding(pooled) or _swapping(pooled) or _passed_through(pooled)
+        if pair is None:
+            break
+        groups = np.unique(np.where(groups == pair[0], pair[1], groups), return_inverse=True)[1]
+    return groups
+
+
+def _separations(pooled: Pooled) -> tuple[Floats, Floats]:
+    """The squared distances in deviations, and what the widths add to Bhattacharyya's distance."""
+    own, other = pooled.variances[:, None], pooled.variances
+    squares = ((pooled.positions[:, None] - pooled.positions) ** 2 * 2 / (own + other)).sum(axis=2)
+    np.fill_diagonal(squares, np.inf)
+    return squares, 4 * np.log((own + other) / (2 * np.sqrt(own * other))).sum(axis=2)
+
+
+def _coinciding(pooled: Pooled) -> tuple[int, int] | None:
+    """Two states that differ in lifetime or width, and not in position: the parts of a burst."""
+    squares, widths = _separations(pooled)
+    evidence = squares / 2 * np.minimum.outer(pooled.dwells, pooled.dwells)
+    alike = np.where((evidence < _VISIT_EVIDENCE) | (squares < widths), squares, np.inf)
+    return divmod(int(alike.argmin()), len(alike)) if np.isfinite(alike.min()) else None
+
+
+def _swapping(pooled: Pooled) -> tuple[int, int] | None:
+    """Two states that take turns with no memory, as the parts of skewed noise do."""
+    flows, stays, own = pooled.flows, pooled.flows.diagonal(), np.arange(len(pooled.flows))
+    partners = (flows + flows.T - 2 * np.diag(stays)).argmax(axis=1)
+    odds = stays * stays[partners] / (flows[own, partners] * flows[partners, own])
+    overlapping = _separations(pooled)[0][own, partners] < _OVERLAPPING**2
+    odds /= np.where(overlapping, _SHORT_MEMORY, _NO_MEMORY)
+    return (int(odds.argmin()), int(partners[odds.argmin()])) if odds.min() < 1 else None
+
+
+def _passed_through(pooled: Pooled) -> tuple[int, int] | None:
+    """A brief state between two that last, as on the edge of a filtered jump, and the nearer."""
+    dwells, squares = pooled.dwells, cdist(pooled.positions, pooled.positions, "sqeuclidean")
+    for state in np.flatnonzero(dwells < _EDGE_SAMPLES):
+        lasting = np.flatnonzero(dwells > _EDGE_CONTRAST * dwells[state])
+        own = squares[state, lasting]
+        if (own[:, None] + own < squares[np.ix_(lasting, lasting)]).any():
+            return int(state), int(lasting[own.argmin()])
+    return None

@@ -1,0 +1,53 @@
+"""The contract of whatever turns a series into states."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rctorch.kinetics._dwells import Dwells
+from rctorch.kinetics._result import Kinetics
+from rctorch.series import Coordinates, Series
+
+Floats = NDArray[np.floating]
+
+
+class Labeller(ABC):
+    """Turns a series into dwells: by cores for wells, or by a hidden chain for levels.
+
+    A series is in standardised columns, or in the user's units if ``coordinates`` come with it.
+
+    Attributes
+    ----------
+    centres : (K, d) array
+        The states' positions, in standardised columns.
+    """
+
+    centres: Floats
+
+    @abstractmethod
+    def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
+        """The kinetics of ``series``, per step and with ``centres`` as the states."""
+
+    @abstractmethod
+    def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
+        """The stays of the idealised trace."""
+
+    @abstractmethod
+    def labels(self, series: Series) -> NDArray[np.int64]:
+        """The idealised trace: each row's state, or -1."""
+
+    def probabilities(self, series: Series) -> Floats:
+        """``(n, K)``: each state's probability in each row; NaN where the row has no state."""
+        return np.vstack([np.eye(len(self.centres)), np.full(len(self.centres), np.nan)])[
+            self.labels(series)
+        ]
+
+    def loosened(self) -> "Labeller":
+        """One that still labels a sample when its state has moved a little."""
+        return self
+
+    @abstractmethod
+    def export(self) -> dict[str, Any]:
+        """Arrays and plain values, from which ``restore_labeller`` builds it again."""

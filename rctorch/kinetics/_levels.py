@@ -1,0 +1,189 @@
+"""The labeller of signals that jump between levels."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import fractional_matrix_power
+
+from rctorch._backend import WIDTH, serial_blas
+from rctorch.kinetics._chain import Chain, Track, run_filter
+from rctorch.kinetics._dwells import Dwells, Tally
+from rctorch.kinetics._grouping import Pooled
+from rctorch.kinetics._labeller import Labeller
+from rctorch.kinetics._result import Kinetics
+from rctorch.kinetics._view import Grid, View
+from rctorch.series import Coordinates, Series
+
+Floats = NDArray[np.floating]
+Integers = NDArray[np.int64]
+
+_SAMPLES = 2**18  # on which the rates are iterated
+_MOST_STEPS, _SETTLED = 12, 0.05  # in standard errors
+_LEAST_INFORMATION = 0.05
+
+
+class Reading(NamedTuple):
+    """A pass over a track: its likeliest levels, their probabilities, and the hidden steps."""
+
+    labels: NDArray[np.int8]
+    probabilities: Floats
+    steps: Floats  # (R, n_hidden, n_hidden)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Labeller):
+    """A hidden Markov chain, several of whose states may share a level.
+
+    Attributes
+    ----------
+    centres : (K, d) array
+        The levels, in standardised columns.
+    groups : array
+        The level of each hidden state.
+    chain : Chain
+        The hidden states, their transitions, and the noise.
+    view : View
+        The columns, hum and stride with which a series is shown to the chain.
+    """
+
+    centres: Floats
+    groups: Integers
+    chain: Chain
+    view: View
+
+    def export(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def description(self) -> str:
+        """How rates are obtained, for the printed table."""
+        chain, stride = self.chain, self.view.stride
+        allowances = {
+            f"{len(self.groups)} hidden states": len(self.groups) > len(self.centres),
+            "correlated noise": np.abs(chain.weights[:, 0]).max() > 0.2,
+            "a wandering baseline": (chain.wander > 0.1 * chain.occupancy @ chain.variances).any(),
+            f"{len(self.view.lines)} line(s) of hum": len(self.view.lines) > 0,
+            f"a filter that spans {stride} samples": stride > 1,
+        }
+        found = ", ".join(text for text, applies in allowances.items() if applies)
+        return "a hidden Markov model of levels" + f", with {found}" * bool(found)
+
+    def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
+        """The expected changes of level, with the chain's rates estimated anew on ``series``."""
+        grid = self.grid(coordinates.encode_series(series) if coordinates else series)
+        track = grid.track(self.view.stride)
+        settled, information = self._settled(_thinned(track))
+        reading = settled.read(track)
+        members = self._members[:, : len(self.groups)].astype(np.float64)
+        steps = members @ reading.steps @ members.T
+        tally = self._per_sample(steps, information)
+        dwells = self._dwells(reading, grid, series)
+        return Kinetics(self.centres, dwells, tally=tally, method=self.description, is_hidden=True)
+
+    def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
+        grid = self.grid(coordinates.encode_series(series) if coordinates else series)
+        return self._dwells(self.read(grid.track(self.view.stride)), grid, series)
+
+    def labels(self, series: Series) -> Integers:
+        return self._by_row(series, "labels", np.full(len(series.values), -1))
+
+    def probabilities(self, series: Series) -> Floats:
+        found = np.full((len(series.values), len(self.centres)), np.nan)
+        found = self._by_row(series, "probabilities", found)
+        return found / found.sum(axis=1, keepdims=True)
+
+    def grid(self, series: Series) -> Grid:
+        """The series as the chain sees it. Hum is fitted twice, the second time beside jumps."""
+        grid, stride = self.view.grid(series), self.view.stride
+        if not len(self.view.lines):
+            return grid
+        with serial_blas():
+            labels = self.read(self.view.without_hum(grid).track(stride)).labels
+            return self.view.without_hum(grid, self.ideal(grid.spread(labels, stride)))
+
+    def ideal(self, labels: NDArray[np.integer]) -> Floats:
+        """The level of each label, in the chain's columns."""
+        return Pooled.of(self.chain, self.groups, len(self.centres)).positions[labels]
+
+    def read(self, track: Track, with_probabilities: bool = False) -> Reading:
+        n_rows, n_states = len(track.values), len(self.groups)
+        results = run_filter(
+            track,
+            self.chain.tables(),
+            n_states,
+            members=self._members,
+            labels=np.zeros(n_rows, np.int8),
+            probabilities=np.zeros((n_rows * with_probabilities, len(self.centres)), np.float32),
+            tallies=np.zeros((track.owners.max() + 1, n_states, n_states)),
+        )
+        return Reading(results.labels, results.probabilities, results.tallies)
+
+    @property
+    def _members(self) -> Floats:
+        padded = np.pad(self.groups, (0, WIDTH - len(self.groups)), constant_values=-1)
+        return (np.arange(len(self.centres))[:, None] == padded).astype(np.float32)
+
+    def _by_row(self, series: Series, name: str, rows: NDArray[Any]) -> NDArray[Any]:
+        grid = self.grid(series)
+        reading = self.read(grid.track(self.view.stride), name == "probabilities")
+        rows[series.rows()] = grid.spread(getattr(reading, name), self.view.stride)[grid.places]
+        return rows
+
+    def _dwells(self, reading: Reading, grid: Grid, series: Series) -> Dwells:
+        dwells = Dwells.from_labels(grid.spread(reading.labels, self.view.stride), grid.edges)
+        ranks = dwells.start
+        if not isinstance(grid.places, slice):
+            ranks = np.searchsorted(grid.places, ranks)
+        return dwells._replace(start=series.rows_at(ranks))
+
+    def _with_steps(self, steps: Floats, factor: float = 1.0) -> "Levels":
+        """With the rates of ``steps``, and changes of level ``factor`` times as likely."""
+        steps = (steps + 0.02) * np.where(self.groups[:, None] == self.groups, 1, factor)
+        leaving = steps.sum(axis=1)
+        rates = {"transitions": steps / leaving[:, None], "occupancy": leaving / leaving.sum()}
+        return replace(self, chain=replace(self.chain, **rates))
+
+    def _settled(self, track: Track) -> tuple["Levels", float]:
+        """EM on the rates alone, and the share of a perfect count's information that they have.
+
+        The rest is the share of a change in the assumed rate that the expected count follows
+        (Meng and Rubin's supplemented EM). It also says how far each step of EM falls short.
+        """
+        changing = self.groups[:, None] != self.groups
+        steps = self.read(track).steps.sum(axis=0)
+        base, raised = (
+            self._with_steps(steps, factor).read(track).steps.sum(axis=0)
+            for factor in (1, np.e**0.2)
+        )
+        response = np.log((raised[changing].sum() + 0.1) / (base[changing].sum() + 0.1)) / 0.2
+        information = float(np.clip(1 - response, _LEAST_INFORMATION, 1))
+        assumed, steps = steps[changing].sum() + 0.1, base
+        for _ in range(_MOST_STEPS):
+            count = steps[changing].sum() + 0.1
+            shortfall = np.clip(np.log(count / assumed) * (1 / information - 1), -0.7, 0.7)
+            settled, assumed = self._with_steps(steps, np.exp(shortfall)), count * np.exp(shortfall)
+            if abs(shortfall) * count**0.5 < _SETTLED:
+                break
+            steps = settled.read(track).steps.sum(axis=0)
+        return settled, information
+
+    def _per_sample(self, steps: Floats, information: float) -> Tally:
+        """From the expected steps of a strided track, the changes between successive samples."""
+        stride, total = self.view.stride, steps.sum(axis=0)
+        transitions = steps * ~np.eye(len(total), dtype=bool)
+        if stride > 1:
+            visited = total + 1e-9 * np.eye(len(total))
+            coarse = visited / visited.sum(axis=1, keepdims=True)
+            fine = fractional_matrix_power(coarse, 1 / stride).real.clip(0)
+            transitions *= stride * fine / (coarse + 1e-12)
+            information *= min(1, (total.sum() - total.trace() + 1) / (transitions.sum() + 1))
+        return Tally(transitions.round(4), stride * steps.sum(axis=2), information)
+
+
+def _thinned(track: Track) -> Track:
+    """At most ``_SAMPLES`` rows, in pieces spread over the whole."""
+    part = Series.from_breaks(track.values, track.starts).portion(_SAMPLES)
+    starts = np.append(part.segments[:, 0], part.n_samples)
+    return Track(part.values, starts, np.zeros(len(starts) - 1, np.int64))

@@ -1,0 +1,176 @@
+"""From a recording as the user holds it to a series with its labeller."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import pdist
+
+from rctorch._backend import serial_blas
+from rctorch._checks import check_choice, check_number
+from rctorch.kinetics._chain import Chain
+from rctorch.kinetics._choice import Request, choose_labeller, in_order
+from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._drift import Drift, find_drift
+from rctorch.kinetics._labeller import Labeller
+from rctorch.kinetics._levels import Levels
+from rctorch.kinetics._points import read_states
+from rctorch.kinetics._result import Kinetics
+from rctorch.kinetics._view import View
+from rctorch.kinetics._wells import Choice, with_window
+from rctorch.series import (
+    Coordinates,
+    Periodic,
+    Recordings,
+    Series,
+    read_periods,
+    read_recordings,
+    sampling_interval,
+    screen,
+)
+
+Floats = NDArray[np.floating]
+
+_SAMPLES_FOR_WIDTHS = 200_000
+_FEW_TRANSITIONS = 10
+_LITTLE_INFORMATION = 0.2
+
+
+class FitWarning(UserWarning):
+    """The data cannot support a result, or a model misses the data.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from rctorch.kinetics import FitWarning
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", FitWarning)  # a doubt now stops the script
+    """
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A recording with all that is needed to label it. ``series`` is in the user's units."""
+
+    recordings: Recordings
+    series: Series
+    coordinates: Coordinates
+    labeller: Labeller
+    states: Floats
+    dt: float
+    doubts: tuple[str, ...]
+
+    @cached_property
+    def encoded(self) -> Series:
+        return self.coordinates.encode_series(self.series)
+
+    @cached_property
+    def kinetics(self) -> Kinetics:
+        counted = self.labeller.count(self.series, self.coordinates)
+        return replace(counted, states=self.states, dt=self.dt, widths=self._widths(counted))
+
+    @cached_property
+    def drift(self) -> Drift:
+        return find_drift(self.series, self.labeller, self.kinetics, self.coordinates)
+
+    def findings(self) -> list[str]:
+        """One message for each reason to doubt the rates."""
+        messages, counted = list(self.doubts), self.kinetics
+        count, (low, high) = counted.n_transitions, counted.rate_interval
+        if len(self.states) == 1:
+            messages.append(
+                "X shows a single stable state, so it has no transitions to count: noise, a random "
+                "walk or a slow wander explains it as well as hopping does. Record for longer, or "
+                "pass n_states or states=[...] if you know that there are more."
+            )
+        elif count < _FEW_TRANSITIONS:
+            messages.append(
+                f"X holds only {count} transition(s), too few to tell the rate: counting allows "
+                f"anything from {low:.2g} to {high:.2g}. Record for longer, or pass several "
+                "recordings together."
+            )
+        elif counted.information < _LITTLE_INFORMATION:
+            messages.append(
+                "Noise hides most transitions of X, so the rate rests on the assumption that "
+                "dwells are exponential. Quote its interval, and record with less noise if you can."
+            )
+        if self.drift.is_drifting:
+            messages.append(
+                f"X is drifting: {', and '.join(self.drift.findings)}. Positions and rates are "
+                "averages over the recording. Take a steadier stretch if you need them at one time."
+            )
+        return messages
+
+    def _widths(self, counted: Kinetics) -> Floats:
+        rows = self.series.rows(1 + self.series.n_samples // _SAMPLES_FOR_WIDTHS)
+        rows = rows[rows >= counted.dwells.start.min(initial=len(self.series.values))]
+        labels = counted.dwells.state_at(rows)
+        offsets = self.coordinates.difference(self.series.values[rows], self.states[labels])
+        own = (offsets[labels == state] for state in range(len(self.states)))
+        return np.array([x.std(axis=0) if len(x) else np.full(x.shape[1], np.nan) for x in own])
+
+
+def prepare(
+    X: Any,
+    states: Any = None,
+    periodic: Periodic = None,
+    *,
+    dt: float | str = "auto",
+    n_states: int | str = "auto",
+    method: str = "auto",
+    rule: dict[str, Any] | None = None,
+    standardise: bool = True,
+) -> Prepared:
+    """Read and screen ``X``, which may be ``Recordings`` already, and choose its labeller.
+
+    ``rule`` holds the ``reach``, ``hold`` or ``window`` of cores that the user has asked for.
+    """
+    check_number("n_states", n_states, 1, 100, integer=True, also=["auto"])
+    check_choice("method", method, ["auto", "levels", "wells"])
+    if rule and method == "levels":
+        raise ValueError(
+            f"{' and '.join(rule)} set how cores count, and method='levels' has no cores. "
+            "Leave out one or the other."
+        )
+    recordings = X if isinstance(X, Recordings) else read_recordings(X)
+    dt = sampling_interval(dt, recordings.step)
+    n_columns, names = recordings.series.n_columns, recordings.names
+    periods = read_periods(periodic, n_columns, names)
+    given = None if states is None else read_states(states, n_columns, names)
+    wanted = None if isinstance(n_states, str) else int(n_states)
+    if given is not None and wanted not in (None, len(given)):
+        raise ValueError(
+            f"states holds {len(given)} points, but n_states={wanted}. Give one of them."
+        )
+    series = screen(recordings, periods)
+    coordinates = Coordinates.fit(series, periods, standardise, given)
+    centres = None if given is None else coordinates.encode(given)
+    if centres is not None and not pdist(centres).all():
+        raise ValueError("Two of the states coincide in the columns that vary. Drop one.")
+    if rule and centres is not None:
+        labeller, doubts = Choice(Cores(centres))
+    else:
+        with serial_blas():
+            request = Request(method, wanted, centres)
+            labeller, doubts = choose_labeller(
+                coordinates.encode_series(series), coordinates.circles, request
+            )
+    if given is None:
+        labeller = in_order(labeller, np.lexsort(coordinates.decode(labeller.centres).T[::-1]))
+    if rule:
+        labeller = Cores(labeller.centres, **rule)
+        if "window" not in rule:
+            labeller = with_window(labeller, coordinates.encode_series(series.portion(500_000)))
+    positions = coordinates.decode(labeller.centres) if given is None else given
+    return Prepared(recordings, series, coordinates, labeller, positions, dt, doubts)
+
+
+def restore_labeller(exported: dict[str, Any]) -> Labeller:
+    """The inverse of ``Labeller.export``."""
+    if "chain" not in exported:
+        return Cores(**exported)
+    return Levels(
+        **exported | {"chain": Chain(**exported["chain"]), "view": View(**exported["view"])}
+    )

@@ -1,0 +1,199 @@
+"""Find the hidden chain of a track: begin with too many states, and merge them one by one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, stats
+
+from rctorch._backend import in_threads
+from rctorch.kinetics import _proposals
+from rctorch.kinetics._chain import MOST_STATES, Chain, Fit, Track
+from rctorch.kinetics._filter import N_NOISE
+from rctorch.kinetics._grouping import group_states, pooled_counts
+
+Integers = NDArray[np.int64]
+
+_FIRST_STATES = 12
+_HIGHEST_PRICE, _PRICE_SHARE = 1.5, 0.3  # nats for a change of level; of what the average one earns
+_BASELINE_WINDOW = 1500
+_MOST_ROUNDS = 3
+_PROMISING = 0.15  # of the best opening's gain, by which another may fall short of it
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A fit, seen as levels."""
+
+    fit: Fit
+
+    @cached_property
+    def chain(self) -> Chain:
+        """One step better than the chain that was scored."""
+        return self.fit.chain.updated(self.fit.sums)
+
+    @cached_property
+    def groups(self) -> Integers:
+        return group_states(self.chain)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.fit.counts)
+
+    @property
+    def n_levels(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @cached_property
+    def n_changes(self) -> float:
+        return float(self.fit.counts.sum() - pooled_counts(self.fit.counts, self.groups).trace())
+
+    @cached_property
+    def evidence(self) -> float:
+        """The log-likelihood less Schwarz's penalty."""
+        penalty = self.fit.chain.n_parameters * np.log(self.fit.counts.sum() + 1) / 2
+        return float(self.fit.likelihood - penalty)
+
+
+class Search:
+    """The candidates that have been fitted to one track."""
+
+    def __init__(self, track: Track, n_levels: int | None = None) -> None:
+        self.track, self.n_levels = track, n_levels
+        self.tolerance = 1 + len(track.values) / 10_000
+        self.found: list[Candidate] = []
+
+    @cached_property
+    def openings(self) -> list[Fit]:
+        """Two lasting states; and too many, for coloured noise, brief dwells and a drift."""
+        track, many = self.track, min(MOST_STATES, max(_FIRST_STATES, (self.n_levels or 0) + 4))
+
+        def opened(on: Track, n_states: int, leaving: float, memory: float) -> Fit:
+            levels = _proposals.spread_levels(on, n_states)
+            fit = _proposals.first_chain(on, levels, leaving, memory).fit_to(on)
+            if not memory:
+                fit = fit.improved(on, 6 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
+            if on is not track:
+                following = np.zeros_like(fit.chain.weights)
+                following[:, N_NOISE - 2] = 1
+                fit = replace(fit.chain, weights=following).fit_to(track)
+            return fit.improved(track, 5 if memory else 3, 5 * self.tolerance)
+
+        plans = [(track, many, 0.3, 0.0), (track, many, 0.03, 0.7), (track, 2, 0.03, 0.0)]
+        if (level := _without_baseline(track)) is not None:
+            plans.append((level, many, 0.3, 0.0))
+        return in_threads(lambda plan: opened(*plan), plans)
+
+    @cached_property
+    def single(self) -> Candidate:
+        """One level, under noise with memory."""
+        chain = _proposals.first_chain(self.track, _proposals.spread_levels(self.track, 1), 1)
+        return Candidate(chain.fit_to(self.track).improved(self.track, 4, self.tolerance))
+
+    def run(self) -> Candidate:
+        """Descend from the promising openings, then split the best chain while that adds levels."""
+        self.found, least = [self.single], self.single.fit.likelihood
+        gain = max(fit.likelihood for fit in self.openings) - least
+        promising = [
+            fit
+            for fit in self.openings
+            if len(fit.counts) == 2 or fit.likelihood - least >= gain - _PROMISING * abs(gain)
+        ]
+        self._explore([partial(self._descend, fit) for fit in promising])
+        for _ in range(_MOST_ROUNDS):
+            before = self._polished(self.best())
+            splits = (_proposals.split_in_position, _proposals.split_in_time)
+            self._explore([partial(self._grow, before, split(before.chain)) for split in splits])
+            if self.best().n_levels <= before.n_levels:
+                break
+        return self.best()
+
+    def resume(self, chain: Chain) -> Candidate:
+        """Refine a chain that was found on a part of the track, with a level more or less."""
+        self.found = [self.single]
+        start = self._polished(Candidate(chain.fit_to(self.track)))
+        for _ in range(_MOST_ROUNDS):
+            wider = _proposals.extended(
+                start.chain, _proposals.unexplained(start.chain, self.track)
+            )
+            fewest = max(2, start.n_states - 1)
+            self._explore(
+                [partial(self._grow, start, wider), partial(self._descend, start.fit, fewest)]
+            )
+            before, start = start, self.best()
+            if start.n_levels == before.n_levels:
+                break
+        return Candidate(start.fit.improved(self.track, 20, self.tolerance / 20))
+
+    def best(self) -> Candidate:
+        """The most evidence, once each change of level has paid its price.
+
+        Any real recording is fitted a little better by more states. Those are levels only if the
+        changes between them earn a fair part of what the average change does.
+        """
+        ranked = sorted(self.found, key=lambda c: c.evidence)
+        finalists = {candidate.n_levels: candidate for candidate in ranked}
+        if self.n_levels:
+            return finalists[min(finalists, key=lambda n: abs(n - 0.1 - (self.n_levels or 0)))]
+        earned = (ranked[-1].fit.likelihood - self.single.fit.likelihood) / (
+            ranked[-1].n_changes + 1
+        )
+        price = np.clip(_PRICE_SHARE * earned, 0, _HIGHEST_PRICE)
+        return max(finalists.values(), key=lambda c: c.evidence - price * c.n_changes)
+
+    def _polished(self, candidate: Candidate) -> Candidate:
+        self.found.append(Candidate(candidate.fit.improved(self.track, 10, self.tolerance / 2)))
+        return self.found[-1]
+
+    def _explore(self, routes: list[Callable[[], list[Candidate]]]) -> None:
+        self.found += [one for route in in_threads(lambda go: go(), routes) for one in route]
+
+    def _grow(self, start: Candidate, larger: Chain) -> list[Candidate]:
+        fit = larger.fit_to(self.track).improved(self.track, 6, self.tolerance)
+        # New states that gain less than the penalty of one, all together, are not worth sorting.
+        if fit.likelihood - start.fit.likelihood < 2 * np.log(len(self.track.values)):
+            return []
+        return self._descend(fit, fewest=max(2, start.n_states))
+
+    def _descend(self, fit: Fit, fewest: int = 2) -> list[Candidate]:
+        """Merge the cheapest pairs and fit again, until most of the gain is lost."""
+        route = [
+            Candidate(fit if len(fit.counts) > 2 else fit.improved(self.track, 10, self.tolerance))
+        ]
+        while (n_states := route[-1].n_states) > fewest:
+            costs, pairs = _proposals.merge_costs(route[-1].fit)
+            groups, used = np.arange(n_states), set[int]()
+            for cost, (first, second) in zip(costs, pairs.tolist(), strict=True):
+                if used and (cost > 0 or len(used) // 2 >= min(n_states // 4, n_states - fewest)):
+                    break
+                if not used & {first, second}:
+                    groups[second], used = first, used | {first, second}
+            fit = _proposals.merged(route[-1].chain, groups).fit_to(self.track)
+            route.append(Candidate(fit.improved(self.track, 4, 2 * self.tolerance)))
+            peak = max(route, key=lambda c: c.evidence)
+            loss = peak.evidence - route[-1].evidence
+            hopeless = loss > _HIGHEST_PRICE * peak.n_changes + 10 * self.tolerance
+            if hopeless and route[-1].n_levels <= (self.n_levels or MOST_STATES):
+                break
+        return route
+
+
+def _without_baseline(track: Track) -> Track | None:
+    """The track less its running mean, if that leaves most of it and sharpens its histogram."""
+    if track.values.shape[1] > 1 or len(track.values) < 4 * _BASELINE_WINDOW:
+        return None
+    known = ~np.isnan(track.values)
+    sums, sizes = (
+        ndimage.uniform_filter1d(part, _BASELINE_WINDOW, axis=0)
+        for part in (np.nan_to_num(track.values), known.astype(np.float32))
+    )
+    level = track.values - sums / (sizes + 1e-9)
+    edges = np.arange(-6, 6, 0.04) * track.values[known].std()
+    raw, left = (
+        np.histogram(x[known] - x[known].mean(), edges)[0] + 1e-9 for x in (track.values, level)
+    )
+    is_fast = level[known].var() > 0.5 * track.values[known].var()
+    sharper = stats.entropy(left) < stats.entropy(raw) - 0.05
+    return track._replace(values=level) if is_fast and sharper else None

@@ -1,0 +1,165 @@
+"""How a series is shown to the hidden chain: on an even grid, in few columns, without hum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rctorch.kinetics._chain import Track
+from rctorch.kinetics._hum import find_lines, hum_of
+from rctorch.kinetics._modes import resolution, slow_directions
+from rctorch.series import Series
+
+Floats = NDArray[np.floating]
+Integers = NDArray[np.int64]
+
+LONGEST_BRIDGE = 10  # missing samples in a row; a longer gap starts a new stretch
+_MOST_DIRECTIONS = 3
+_SMOOTH = 0.2  # the correlation of successive steps above which samples are skipped
+_FEWEST_SAMPLES, _FEWEST_IN_STRETCH = 1500, 8  # that a stride must leave
+_ROUNDING = 2.0**-14  # so that a change of units leaves every bit of a track the same
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A series with its short gaps filled by straight lines, and marked as ``missing``."""
+
+    series: Series  # compact
+    missing: Integers
+    owners: Integers  # each stretch's recording, numbered from zero
+    places: Integers | slice  # of the given samples on the grid
+
+    @classmethod
+    def of(cls, series: Series) -> "Grid":
+        series = series.compact()
+        starts = series.segments[:, 0]
+        owners = np.unique(series.recording_of(starts), return_inverse=True)[1]
+        gaps = np.zeros(len(starts), np.int64)
+        if series.clock is not None:
+            gaps[1:] = series.clock[starts[1:]] - series.clock[starts[1:] - 1] - 1
+        gaps[gaps > LONGEST_BRIDGE] = 0
+        if not gaps.any():
+            return cls(Series(series.values, series.segments), gaps[:0], owners, slice(None))
+        places = np.arange(series.n_samples) + np.repeat(gaps.cumsum(), series.lengths)
+        values = np.full((places[-1] + 1, series.n_columns), np.nan, series.values.dtype)
+        values[places] = series.values
+        missing = np.flatnonzero(np.isnan(values[:, 0]))
+        for column, known in zip(values.T, series.values.T, strict=True):
+            column[missing] = np.interp(missing, places, known)
+        filled = Series.from_breaks(values, places[starts[gaps == 0]])
+        return cls(filled, missing, owners[gaps == 0], places)
+
+    def with_values(self, values: Floats) -> "Grid":
+        return replace(self, series=replace(self.series, values=values))
+
+    @cached_property
+    def edges(self) -> Integers:
+        return np.append(self.series.segments[:, 0], self.series.n_samples)
+
+    def track(self, stride: int) -> Track:
+        """Every ``stride``-th sample. A signal that needs a stride is smooth across a gap."""
+        values = (self.series.values[::stride] / _ROUNDING).round().astype(np.float32)
+        values *= _ROUNDING
+        if stride == 1:
+            values[self.missing] = np.nan
+        edges = -(-self.edges // stride)
+        kept = np.diff(edges) > 0
+        return Track(values, np.append(edges[:-1][kept], len(values)), self.owners[kept])
+
+    def spread(self, rows: NDArray, stride: int) -> NDArray:
+        """Give each sample of the grid the nearest of a track's ``rows`` in its own stretch."""
+        if stride == 1:
+            return rows
+        edges, lengths = -(-self.edges // stride), self.series.lengths
+        nearest = (np.arange(self.series.n_samples) + stride // 2) // stride
+        np.maximum(nearest, np.repeat(edges[:-1], lengths), out=nearest)
+        return rows[np.minimum(nearest, np.repeat(edges[1:] - 1, lengths), out=nearest)]
+
+
+@dataclass(frozen=True)
+class View:
+    """What is learned about a recording before any state is.
+
+    Attributes
+    ----------
+    circles, cuts : arrays
+        The column of each angle's cosine, and the rarest angle, at which its circle is cut open.
+    directions : (d, r) array
+        The slowest combinations of the columns, whose noises are uncorrelated.
+    steps : (d,) array
+        The step to which each column was rounded, or zero. Uniform noise of that width is added.
+    lines : array
+        The frequencies of hum, in cycles per sample.
+    stride : int
+        A signal that was filtered far below its sampling rate is read at every so many samples.
+    """
+
+    circles: Integers
+    cuts: Floats
+    directions: Floats
+    steps: Floats
+    lines: Floats
+    stride: int
+
+    @classmethod
+    def of(cls, series: Series, circles: Sequence[int] = ()) -> "View":
+        cosines, samples = np.array(circles, np.int64), series.samples()
+        angles = np.arctan2(samples[:, cosines + 1], samples[:, cosines]).T
+        places = np.linspace(-np.pi, np.pi, 36, endpoint=False)
+        crowding = np.exp(20 * np.cos(angles[:, :: 1 + len(samples) // 10_000, None] - places)).sum(
+            axis=1
+        )
+        cuts = places[crowding.argmin(axis=1)]
+        whole, series = series, replace(series, values=_cut_open(series.values, cosines, cuts))
+        directions = np.eye(series.n_columns, 1) / (series.samples()[:, 0].std() + 1e-300)
+        if series.n_columns > 1 and series.typical_length > 1:
+            directions, speeds = slow_directions(series, 1)
+            # White noise has a speed of 2, to within chance.
+            is_slow = speeds < 2 - 8 * (series.n_columns / series.n_samples) ** 0.5
+            directions = directions[:, : np.clip(np.count_nonzero(is_slow), 1, _MOST_DIRECTIONS)]
+        view = cls(cosines, cuts, directions, resolution(series), np.zeros(0), 1)
+        grid = view.grid(whole)
+        view = replace(view, lines=find_lines(grid.series))
+        return replace(view, stride=_stride(view.without_hum(grid).series))
+
+    def project(self, points: Floats) -> Floats:
+        """Points ``(n, d)`` as the chain sees them."""
+        return _cut_open(points, self.circles, self.cuts) @ self.directions
+
+    def grid(self, series: Series) -> Grid:
+        series = series.compact()
+        values = _cut_open(series.values, self.circles, self.cuts)
+        if self.steps.any():
+            values = values + self.steps * (np.random.default_rng(0).random(values.shape) - 0.5)
+        values = values * self.directions if self.directions.size == 1 else values @ self.directions
+        return Grid.of(replace(series, values=values, controls=None))
+
+    def without_hum(self, grid: Grid, ideal: Floats | float = 0.0) -> Grid:
+        """The hum is fitted to what the ``ideal`` trace leaves."""
+        if not len(self.lines):
+            return grid
+        left = replace(grid.series, values=grid.series.values - ideal)
+        return grid.with_values(grid.series.values - hum_of(left, self.lines))
+
+
+def _cut_open(values: Floats, circles: Integers, cuts: Floats) -> Floats:
+    """With each cosine and sine replaced by their angle from the cut."""
+    if not len(circles):
+        return values
+    angles = (np.arctan2(values[:, circles + 1], values[:, circles]) - cuts) % (2 * np.pi) - np.pi
+    return np.hstack([np.delete(values, np.append(circles, circles + 1), axis=1), angles])
+
+
+def _stride(series: Series) -> int:
+    """The least stride at which a step no longer foretells the next."""
+    longest = min(series.n_samples // _FEWEST_SAMPLES, series.typical_length // _FEWEST_IN_STRETCH)
+    stride = 1
+    while stride < longest:
+        rows = series.trimmed(tail=2 * stride).rows(1 + series.n_samples // 50_000)
+        first, second = np.diff([series.values[rows + k * stride] for k in range(3)], axis=0)
+        if ((first * second).sum(axis=0) <= _SMOOTH * (first * first).sum(axis=0)).any():
+            break
+        stride += 1 + stride // 8
+    return stride
