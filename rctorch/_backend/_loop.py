@@ -149,7 +149,9 @@ class Loop(Generic[Problem]):
         if plain and self._schedule(problem, True) is None:
             self.check(problem, problem[0].is_cpu)
             return self._in_torch(problem)
-        return self.forward(tracked, *problem)
+        outputs = self.forward(tracked, *problem)
+        # The backward pass reads the outputs, which the next layer may change in place.
+        return [part.clone() for part in outputs] if tracked else outputs
 
     def _schedule(self, problem: Problem, tracked: bool) -> Schedule | None:
         able = (each for each in self.schedules if each.reverse or not tracked)

@@ -11,12 +11,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rctorch._backend import recording
-from rctorch.oscillators._fields import OSCILLATORS, Oscillator, slopes_at_start
+from rctorch._backend import recording, widened
+from rctorch.oscillators._fields import OSCILLATORS, Oscillator, own_parameters, slopes_at_start
 from rctorch.oscillators._program import Program, define, trace
 
 _PROGRAMS: dict[str, Program] = {}
@@ -72,16 +72,12 @@ class Field:
         return self.key, torch.cat([constants, *further])
 
     def tensors(self) -> list[Tensor]:
-        return self._parameters() + self.closed_over
+        return own_parameters(self.oscillator.field) + self.closed_over
 
     def find_closed_over(self) -> list[Tensor]:
-        with _Finding(self._parameters()) as finding:
+        with _Finding(own_parameters(self.oscillator.field)) as finding:
             slopes_at_start(self.oscillator)
         return finding.found
-
-    def _parameters(self) -> list[Tensor]:
-        field = self.oscillator.field
-        return list(field.parameters()) if isinstance(field, nn.Module) else []
 
 
 class _Finding(TorchFunctionMode):
@@ -158,7 +154,9 @@ def as_function(key: str, constants: Tensor) -> Callable[..., Sequence[Any]]:
     first, *further = constants.split(
         [len(field.oscillator.constants), *map(Tensor.numel, tensors)]
     )
-    by_id = {id(t): flat.view(t.shape).to(t) for t, flat in zip(tensors, further, strict=True)}
+    by_id = {
+        id(t): flat.view(t.shape).to(widened(t)) for t, flat in zip(tensors, further, strict=True)
+    }
     own = first.unbind()
 
     def replaced(*variables: Tensor) -> Sequence[Any]:

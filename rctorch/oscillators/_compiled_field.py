@@ -27,7 +27,7 @@ def compile_field(key: str, constants: Tensor) -> tuple[Any, Tensor] | None:
     if field.tensors() or not hasattr(field.oscillator.field, "__code__"):
         return None
     # numba freezes the globals that a field reads; its value at one point tells of a change.
-    probe = repr(slopes_at_start(field.oscillator, shift=0.137))
+    probe = repr([float(slope) for slope in slopes_at_start(field.oscillator, shift=0.137)])
     blank = Program(len(field.oscillator.start), len(constants), (), ())
     compiled = _compile_function(field.oscillator.field, blank, constants.dtype, probe)
     return None if compiled is None else (compiled, constants)

@@ -92,20 +92,26 @@ def get_oscillator(
     return oscillator
 
 
+def own_parameters(field: Callable[..., Any]) -> list[torch.Tensor]:
+    return list(field.parameters()) if isinstance(field, torch.nn.Module) else []
+
+
 @torch.no_grad()
-def slopes_at_start(oscillator: Oscillator, shift: float = 0.0) -> list[float]:
+def slopes_at_start(oscillator: Oscillator, shift: float = 0.0) -> Sequence[Any]:
     """The field at the start, in whichever dtype and on whichever device its own tensors need."""
+    field, errors = oscillator.field, []
     point = torch.tensor([*oscillator.start, *oscillator.constants], dtype=torch.float64) + shift
-    cards = range(torch.cuda.device_count())
-    errors = []
-    for device, dtype in product(["cpu", *cards], [torch.float64, torch.float32]):
+    places: list[Any] = [(part.device, part.dtype) for part in own_parameters(field)[:1]]
+    places += product(["cpu", *range(torch.cuda.device_count())], [torch.float64, torch.float32])
+    for device, dtype in places:
         try:
-            return [float(slope) for slope in oscillator.field(*point.to(device, dtype))]
+            return field(*point.to(device, dtype))
         except RuntimeError as error:
             errors.append(error)
     raise errors[0]
 
 
+@torch.no_grad()
 def _check(oscillator: Oscillator) -> None:
     check_number("The oscillator's dt", oscillator.dt, 0, above=True)
     n_variables = len(oscillator.start)
@@ -114,7 +120,7 @@ def _check(oscillator: Oscillator) -> None:
         f"{oscillator.constants!r}, as tensors, and return {n_variables} derivatives"
     )
     try:
-        slopes = slopes_at_start(oscillator)
+        slopes = [float(slope) for slope in slopes_at_start(oscillator)]
     except (TypeError, ValueError) as error:
         raise ValueError(f"{wanted}: {error}") from error
     if len(slopes) != n_variables or not torch.tensor(slopes).isfinite().all():

@@ -82,7 +82,7 @@ def make(request, device):
 
 def with_gradients(call, module, x):
     x = x.clone().requires_grad_()
-    y = call(x)
+    y = call(x).mul_(1)  # as an in-place activation would
     return y, torch.autograd.grad(y.sin().sum(), [x, *module.parameters()])
 
 
