@@ -2,7 +2,8 @@
 
 The task is to tell the direction in which a noisy trace is tilted. A reservoir reads the trace, its
 mean state starts a ring of Lorenz oscillators, and a head reads their trajectories. Gradients reach
-the head, the coupling strength, and the reservoir's input weights. It uses CUDA if there is a card.
+the head, the coupling strength, and the reservoir's input weights and leak rates. It uses CUDA if
+there is a card.
 """
 
 import argparse
@@ -16,11 +17,10 @@ from rctorch import OscillatorNetwork, Reservoir, systems
 class TiltClassifier(nn.Module):
     def __init__(self, n_units: int = 32, n_nodes: int = 8) -> None:
         super().__init__()
-        self.reservoir = Reservoir(1, n_units, random_state=0)
-        self.reservoir.input_weights = nn.Parameter(self.reservoir.input_weights)
+        self.reservoir = Reservoir(1, n_units, trainable=["input_weights", "leak_rate"])
         self.to_starts = nn.Sequential(nn.Linear(n_units, 3 * n_nodes), nn.Unflatten(1, (-1, 3)))
         ring = torch.eye(n_nodes).roll(1, 0) + torch.eye(n_nodes).roll(-1, 0)
-        self.network = OscillatorNetwork(ring, coupling=nn.Parameter(torch.tensor(1.0)))
+        self.network = OscillatorNetwork(ring, coupling=1.0, trainable=["coupling"])
         self.head = nn.Linear(2 * n_nodes, 2)
 
     def forward(self, traces: Tensor) -> Tensor:

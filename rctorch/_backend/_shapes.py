@@ -9,7 +9,7 @@ from torch import Tensor
 Size = int | tuple[int, ...]
 
 
-def check_tensors(like: Tensor, dtype: torch.dtype | None = None, **wanted: Any) -> None:
+def check_tensors(like: Tensor, dtype: torch.dtype | None = None, /, **wanted: Any) -> None:
     """Require each ``name=(tensor, *sizes)`` to have those sizes, and the device of ``like``.
 
     A size may be a tuple of choices. The dtype is that of ``like`` unless it is given. An absent

@@ -27,6 +27,7 @@ class Stateful(nn.Module):
 
     plain: ClassVar[tuple[str, ...]] = ()
     resizable: ClassVar[tuple[str, ...]] = ()
+    optional: ClassVar[tuple[str, ...]] = ()  # buffers that are None in some states
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -59,6 +60,8 @@ class Stateful(nn.Module):
         """A module with its plain ``values``. Override it to add parts that are not Stateful."""
         module = cls.__new__(cls)
         nn.Module.__init__(module)
+        for name in cls.optional:
+            module.register_buffer(name, None)
         if values:
             module._set_plain_state(values)
         return module
@@ -85,6 +88,7 @@ class Stateful(nn.Module):
                 name: buffer is not None
                 for name, buffer in sorted(self._buffers.items())
                 if name not in self._non_persistent_buffers_set
+                and (buffer is not None or name not in self.optional)
             },
         }
         text = json.dumps(description, default=lambda value: value.tolist())
@@ -109,8 +113,11 @@ class Stateful(nn.Module):
             _rehearsing.reset(token)
 
     def _rehearse(self, state: Mapping[str, Any], strict: bool, assign: bool) -> None:
-        buffers = {id(buffer): buffer.detach().clone() for buffer in self.buffers()}
-        double = copy.deepcopy(self, buffers)
+        ready: dict[int, Any] = {id(buffer): buffer.detach().clone() for buffer in self.buffers()}
+        for part in self.modules():  # a user's hook may hold what cannot be copied
+            hooks = (part._forward_pre_hooks, part._forward_hooks, part._backward_hooks)
+            ready |= {id(each): each for each in hooks}
+        double = copy.deepcopy(self, ready)
         try:
             double._load_unchecked(state, strict, assign)
             for part in reversed(list(double.modules())):
@@ -125,6 +132,17 @@ class Stateful(nn.Module):
         if not _rehearsing.get():  # a part of someone else's module
             assign = local_metadata.get("assign_to_params_buffers", False)
             self._rehearse(_below(state_dict, prefix), False, assign)
+        tensors = {n: t for n, t in (self._buffers | self._parameters).items() if t is not None}
+        if all(prefix + name in state_dict for name in tensors if name not in self.optional):
+            for name in set(self.optional) & set(self._buffers):
+                incoming, device = (
+                    state_dict.get(prefix + name),
+                    next(iter(tensors.values())).device,
+                )
+                if incoming is None or name not in tensors:
+                    self._buffers[name] = (
+                        None if incoming is None else incoming.to(device, copy=True)
+                    )
         for name in self.resizable:
             own, incoming = getattr(self, name), state_dict.get(prefix + name)
             if own is not None and isinstance(incoming, Tensor) and own.shape != incoming.shape:
@@ -146,7 +164,7 @@ class Stateful(nn.Module):
         for name, present in description["buffers"].items():
             module.register_buffer(name, state[name] if present else None)
         for name, learned in description["parameters"].items():
-            module.register_parameter(name, nn.Parameter(state[name], learned))
+            setattr(module, name, nn.Parameter(state[name], learned))
         for name, outline in description["parts"].items():
             own = _below(state, f"{name}.")
             if outline == "other":

@@ -86,7 +86,8 @@ def _openmp() -> Any:
 
 
 def _on_torchs_threads(task: Callable[[Item], Result], items: list[Item]) -> list[Result]:
-    waiting, results, errors = deque(enumerate(items)), {}, []
+    waiting, results = deque(enumerate(items)), {}
+    errors: list[BaseException] = []
 
     def work(_: Any) -> None:
         try:

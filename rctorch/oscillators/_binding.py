@@ -32,7 +32,7 @@ def _traced(oscillator: Oscillator, constants: Tensor) -> tuple[str, Tensor] | N
     if all(isinstance(number, float) for number in numbers):
         further = constants.new_tensor(numbers)
     else:
-        like = {"dtype": constants.dtype, "device": constants.device}
+        like: dict[str, Any] = {"dtype": constants.dtype, "device": constants.device}
         further = torch.stack([torch.as_tensor(number, **like) for number in numbers])
     return program.name, torch.cat([constants, further])
 

@@ -33,6 +33,16 @@ class Oscillator:
     spread : sequence of float, optional
         How far each variable of the start may safely be moved, in units of the offsets that
         ``TEPCTransformer`` draws from the data (at most 3). The default is 1 for all.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch.oscillators import Oscillator, OscillatorNetwork
+    >>> def van_der_pol(x, v, mu):
+    ...     return v, mu * (1 - x**2) * v - x
+    >>> oscillator = Oscillator(van_der_pol, start=(2, 0), constants=(1.5,), coupling=0.1)
+    >>> OscillatorNetwork(torch.ones(4, 4), oscillator)(torch.rand(4, 2), n_steps=10).shape
+    torch.Size([11, 4, 2])
     """
 
     field: Callable[..., Sequence[Any]]
@@ -46,6 +56,14 @@ class Oscillator:
 
 @formula
 def lorenz(x: Any, y: Any, z: Any, alpha: Any, gamma: Any, beta: Any) -> tuple[Any, Any, Any]:
+    """The derivatives ``α (y - x)``, ``x (γ - z) - y`` and ``x y - β z`` of the Lorenz system.
+
+    Examples
+    --------
+    >>> from rctorch.oscillators import lorenz
+    >>> lorenz(1, 2, 3, alpha=10, gamma=28, beta=2)
+    (10, 23, -4)
+    """
     return alpha * (y - x), x * (gamma - z) - y, x * y - beta * z
 
 
@@ -77,7 +95,21 @@ def get_oscillator(
 ) -> Oscillator:
     """Turn a name, an ``Oscillator`` or a bare ``field(x, y, z)`` into a checked ``Oscillator``.
 
-    ``constants``, if given, replace the oscillator's own.
+    Parameters
+    ----------
+    oscillator : {"lorenz", "lorenz60", "rossler", "chen"}, Oscillator or callable
+    constants : sequence of float, optional
+        In place of the oscillator's own.
+
+    Returns
+    -------
+    Oscillator
+
+    Examples
+    --------
+    >>> from rctorch.oscillators import get_oscillator
+    >>> get_oscillator("rossler").constants
+    (0.2, 0.2, 5.7)
     """
     if callable(oscillator):
         oscillator = Oscillator(oscillator)

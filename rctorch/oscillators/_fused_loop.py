@@ -69,7 +69,8 @@ class Arrays(NamedTuple):
         if problem.row_starts is None or problem.columns is None:
             graph = Edges.of_blocks(as_array(problem.weights))
         else:
-            graph = Edges(*map(as_array, (problem.row_starts, problem.columns, problem.weights)))
+            indices = (as_array(problem.row_starts), as_array(problem.columns))
+            graph = Edges(*indices, as_array(problem.weights))
         if max(problem.shape) * problem.start[0].numel() >= 2**32:
             raise MemoryError("One state of the batch holds over 2³² numbers. Split the batch.")
         tableau = np.array(problem.tableau[:2], dtype=float)

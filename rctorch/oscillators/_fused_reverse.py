@@ -114,7 +114,7 @@ class _Sweep:
         )
         sources = (self.states, self.grads, self.drivers, self.of_drivers)
         series = tuple(
-            np.require(part[at], requirements="CW").reshape(-1, part.shape[1] * width)
+            np.require(part[at], requirements=["C", "W"]).reshape(-1, part.shape[1] * width)
             for part in sources
         )
         n_slots = self.per_step * (len(series[0]) - 1 if self.dense else 1)
@@ -140,7 +140,7 @@ class _Sweep:
             workspace,
             task.sums,
         )
-        task.carried.flat = workspace[compiled.CARRIED, :size]
+        task.carried.flat[:] = workspace[compiled.CARRIED, :size]
         self.of_drivers[at] = series[3].reshape(self.of_drivers[at].shape)
         if not self.dense:
             return ()
@@ -167,7 +167,7 @@ class _Sweep:
 
     def gradients(self, tasks: list[_Task]) -> dict[str, Tensor]:
         parts = zip(*(task.sums for task in tasks), strict=True)
-        of_constants, of_coupling, of_mixing, of_edges = map(sum, parts)
+        of_constants, of_coupling, of_mixing, of_edges = (np.sum(part, axis=0) for part in parts)
         strength = self.arrays.equation[2][0]
         found = {
             "start": np.concatenate([task.carried for task in tasks], axis=1) + self.grads[0],

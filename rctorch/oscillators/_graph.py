@@ -13,8 +13,20 @@ from rctorch._backend import csr_matmul
 class Graph(NamedTuple):
     """A sparse matrix in CSR form. Row i lists the nodes that pull on node i.
 
-    ``row_starts`` and ``columns`` are int32. ``values`` are weights or, before a kernel has
-    been applied, distances.
+    Attributes
+    ----------
+    row_starts : int32 tensor of shape (n_rows + 1,)
+        Row i has the entries from ``row_starts[i]`` up to ``row_starts[i + 1]``.
+    columns : int32 tensor of shape (n_entries,)
+    values : tensor of shape (n_entries,)
+        Weights or, before a kernel has been applied, distances.
+    n_columns : int
+
+    Examples
+    --------
+    >>> from rctorch.oscillators import as_graph
+    >>> as_graph([[0.0, 2.0], [1.0, 3.0]]).row_sums()
+    tensor([2., 4.], dtype=torch.float64)
     """
 
     row_starts: Tensor
@@ -83,7 +95,23 @@ def _is_matrix(value: Any) -> bool:
 
 
 def as_graph(weights: Any) -> Graph:
-    """Turn a dense or sparse matrix, from torch, NumPy or SciPy, into a ``Graph``."""
+    """Turn a dense or sparse matrix, from torch, NumPy or SciPy, into a ``Graph``.
+
+    Parameters
+    ----------
+    weights : matrix of shape (n_rows, n_columns)
+
+    Returns
+    -------
+    Graph
+        The nonzero entries of a dense matrix, or the stored ones of a sparse matrix.
+
+    Examples
+    --------
+    >>> from rctorch.oscillators import as_graph
+    >>> as_graph([[0, 2], [1, 0]]).columns.tolist()
+    [1, 0]
+    """
     if isinstance(weights, Graph):
         return weights
     if scipy.sparse.issparse(weights):

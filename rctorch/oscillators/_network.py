@@ -19,21 +19,20 @@ _BUILT_IN_FIELDS = {known.field.__name__: known.field for known in OSCILLATORS.v
 
 
 class OscillatorNetwork(Trainable):
-    """One oscillator per node, coupled through the Laplacian of a weighted graph.
+    r"""One oscillator per node, coupled through the Laplacian of a weighted graph.
 
-    .. code-block:: text
-
-        du_i/dt = F(u_i) + ε Γ Σ_j w_ij (u_j - u_i)
+    .. math:: \frac{du_i}{dt} = F(u_i) + \varepsilon \, \Gamma \sum_j w_{ij} (u_j - u_i)
 
     All nodes are updated together, so their order has no meaning. The module takes its dtype
     and device from ``weights``.
 
     Parameters
     ----------
-    weights : matrix of shape (n_nodes, n_nodes)
+    weights : matrix of shape (n_nodes, n_nodes), or a batch of them
         Dense or sparse, from torch, NumPy or SciPy. ``weights[i, j]`` is the pull of node j on
         node i. For nodes that respond to ``drivers`` the shape is (n_nodes, n_drivers).
-        The nonzero entries of an ``nn.Parameter`` are copied into ``self.weights`` and learned.
+        A list of B matrices, or a first axis of length B, gives each sample its own graph.
+        An ``nn.Parameter`` is shared and learned as it is: if it is dense, its zeros too.
     oscillator : {"lorenz", "lorenz60", "rossler", "chen"}, Oscillator or callable
         F. A bare callable is ``field(x, y, z)``.
     constants : sequence of float, optional
@@ -53,6 +52,11 @@ class OscillatorNetwork(Trainable):
         coupling need, and more if the result still diverges.
     tolerance : float
         The relative and absolute tolerance of an adaptive method.
+    trainable : bool or collection of str
+        Which of "weights", "constants", "coupling" and "coupling_matrix" an optimiser may learn;
+        True for all that the network has. Weights are learned on the existing edges. The
+        coupling, the weights and a built-in oscillator's constants cannot become negative, unless
+        some of them start so.
 
     Attributes
     ----------
@@ -61,6 +65,8 @@ class OscillatorNetwork(Trainable):
 
     Examples
     --------
+    >>> import torch
+    >>> from rctorch import OscillatorNetwork
     >>> ring = torch.eye(16).roll(1, 0) + torch.eye(16).roll(-1, 0)
     >>> OscillatorNetwork(ring, coupling=2.0)(torch.rand(5, 16, 3), n_steps=100).shape
     torch.Size([101, 5, 16, 3])
@@ -73,6 +79,7 @@ class OscillatorNetwork(Trainable):
         "coupling": NON_NEGATIVE,
         "coupling_matrix": None,
     }
+    optional = ("coupling_matrix",)
     substeps_taken = 0
     row_starts: Tensor | None
     columns: Tensor | None
@@ -119,14 +126,14 @@ class OscillatorNetwork(Trainable):
         self._hold("coupling", coupling, ())
         self._hold("coupling_matrix", coupling_matrix, (self.n_variables, self.n_variables))
         if trainable:
-            if (
-                not isinstance(trainable, bool)
-                and "coupling_matrix" in trainable
-                and coupling_matrix is None
-            ):
-                self._hold("coupling_matrix", np.eye(self.n_variables), (self.n_variables,) * 2)
-            free = [n for n in ("weights", "constants", "coupling") if (getattr(self, n) < 0).any()]
-            self._learn(trainable, free + ([] if self._field.built_in else ["constants"]))
+            self._learn_in_range(trainable)
+
+    def _learn_in_range(self, trainable: bool | str | Collection[str]) -> None:
+        named = () if isinstance(trainable, bool) else trainable
+        if "coupling_matrix" in named and self.coupling_matrix is None:
+            self._hold("coupling_matrix", np.eye(self.n_variables), (self.n_variables,) * 2)
+        signed = [name for name, buffer in self.named_buffers(recurse=False) if (buffer < 0).any()]
+        self._learn(trainable, free=signed + ([] if self._field.built_in else ["constants"]))
 
     @property
     def oscillator(self) -> Oscillator:
@@ -148,11 +155,8 @@ class OscillatorNetwork(Trainable):
     def _hold(self, name: str, value: Any, shape: tuple[int, ...]) -> None:
         """Keep ``value`` as a parameter if it is one, and as a buffer otherwise."""
         if isinstance(value, Tensor):
-            value = (
-                value
-                if isinstance(value, nn.Parameter)
-                else value.to(self.weights.device, self.weights.dtype).clone()
-            )
+            like = (self.weights.device, self.weights.dtype)
+            value = value if isinstance(value, nn.Parameter) else value.to(*like).clone()
         elif value is not None:
             numbers = np.array(value, dtype=float)
             if not np.isfinite(numbers).all():
@@ -176,13 +180,29 @@ class OscillatorNetwork(Trainable):
     def forward(
         self, start: Tensor, n_steps: int, drivers: Tensor | None = None, *, weights: Any = None
     ) -> Tensor:
-        """Integrate from ``start``, ``(..., n_nodes, n_variables)``, in the dtype of ``start``.
+        """Integrate the network.
 
-        Returns the states at times 0, dt, ..., ``(n_steps + 1, ..., n_nodes, n_variables)``.
+        Parameters
+        ----------
+        start : tensor of shape (..., n_nodes, n_variables)
+            With a graph for each of B samples, the shape is (..., B, n_nodes, n_variables).
+        n_steps : int
+        drivers : tensor of shape (n_steps + 1, ..., n_drivers, n_variables), optional
+            With these, each node is a one-way response: the u_j that pull on it are the drivers,
+            interpolated linearly in time, and the nodes do not feel each other.
+        weights : matrix or batch of matrices, optional
+            In place of the network's own, for this call. Gradients reach a tensor.
 
-        With ``drivers``, ``(n_steps + 1, ..., n_drivers, n_variables)``, each node is a one-way
-        response: u_j above is driver j, interpolated linearly in time, and the nodes do not
-        feel each other.
+        Returns
+        -------
+        tensor of shape (n_steps + 1, ..., n_nodes, n_variables)
+            The states at times 0, dt, and so on, in the dtype of ``start``. Half precision is
+            integrated in float32, and under autocast is also returned so.
+
+        Raises
+        ------
+        FloatingPointError
+            If the oscillators diverge.
         """
         if not recording():
             check_number("n_steps", n_steps, 1, integer=True)
@@ -219,7 +239,7 @@ class OscillatorNetwork(Trainable):
         substeps = 0 if self.substeps == "auto" else int(self.substeps)
         steps = (self.method, self.dt, float(self.oscillator.dt), substeps, float(self.tolerance))
         equation = (field, constants, self.coupling, self.coupling_matrix)
-        return Problem(start, drivers, n_steps, *matrix, *equation, *steps)
+        return Problem._make((start, drivers, n_steps, *matrix, *equation, *steps))
 
     def _problem_without_states(self) -> Problem:
         problem = self._problem(self.coupling, None, 1, None).with_stacked_weights()
@@ -271,7 +291,11 @@ class OscillatorNetwork(Trainable):
                 f"The state is that of a network with the field {name!r}, and a state holds no "
                 "code. Build an OscillatorNetwork with that field, and call its load_state_dict."
             )
-        self.oscillator = get_oscillator(Oscillator(**described))
+        oscillator = get_oscillator(Oscillator(**described))
+        if own is not None and not own.built_in and oscillator.field is own.oscillator.field:
+            own.oscillator = oscillator  # recorded graphs know the field by its key
+        else:
+            self.oscillator = oscillator
 
     def _field_name(self) -> str:
         field = self.oscillator.field

@@ -186,7 +186,7 @@ def _add_edge_products(
         at = node * width
         own = _product(pushes, at, stages, at, in_row, width)
         for edge in range(row_starts[node], row_starts[node + 1]):
-            source = np.intp(offsets[np.uintp(edge)])
+            source: Any = np.intp(offsets[np.uintp(edge)])
             of_edges[np.uintp(edge)] += total(
                 _product(pushes, at, tables, source, in_row, width) - own
             )

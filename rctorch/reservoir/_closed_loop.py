@@ -15,17 +15,29 @@ from rctorch.reservoir._reservoir import Reservoir
 
 
 class Rollout(NamedTuple):
-    """``paths`` ``(B, T, d)``, and the ``state`` ``(B, N)`` that goes with their last values."""
+    """What a ``ClosedLoop`` returns.
+
+    Attributes
+    ----------
+    paths : tensor of shape (B, T, d)
+    state : tensor of shape (B, N)
+        The reservoir's state that goes with the last values, from which to continue.
+    """
 
     paths: Tensor
     state: Tensor
 
 
 class ClosedLoop(Stateful):
-    """The rolling prediction of Eq. 8.
+    r"""A reservoir that is fed its own prediction plus noise, and so generates paths.
 
-    ``r[t+1] = reservoir(u[t], r[t])``, ``ũ[t+1] = readout([u[t], r[t+1]])``,
-    ``u[t+1] = clip(ũ[t+1] + noise_scale η[t+1], lower, upper)``
+    .. math::
+
+        r_{t+1} &= \mathrm{reservoir}(u_t, r_t) \\
+        \tilde u_{t+1} &= \mathrm{readout}([u_t, r_{t+1}]) + f_{t+1} \\
+        u_{t+1} &= \mathrm{clip}(\tilde u_{t+1} + s_{t+1} \eta_{t+1})
+
+    The forcing :math:`f` and the noise's scale :math:`s` are given with each call.
 
     Parameters
     ----------
@@ -41,6 +53,22 @@ class ClosedLoop(Stateful):
         left the states it was trained on then settles again, instead of ringing.
     circles : sequence of int
         Columns ``i`` that hold a cosine, with its sine in ``i + 1``; the pair stays on the circle.
+
+    References
+    ----------
+    Lin, Lu, Di and Tang (2024), Learning noise-induced transitions by multi-scaling reservoir
+    computing, doi:10.1038/s41467-024-50905-w, Eq. 8.
+
+    Examples
+    --------
+    A readout that halves its input, under a constant push:
+
+    >>> import torch
+    >>> from rctorch import ClosedLoop, Reservoir, RidgeReadout
+    >>> halving = RidgeReadout(2, 1).assign(torch.tensor([[0.0], [0.5], [0.0]]))
+    >>> loop = ClosedLoop(Reservoir(1, 1), halving)
+    >>> loop(torch.zeros(1, 1), torch.zeros(1, 1), 3, forcing=torch.ones(1)).paths.flatten()
+    tensor([1.0000, 1.5000, 1.7500])
     """
 
     reservoir: Reservoir
@@ -96,13 +124,25 @@ class ClosedLoop(Stateful):
         seed: int = 0,
         first_step: int = 0,
     ) -> Rollout:
-        """Generate the ``n_steps`` values after ``value`` ``(B, d)``.
+        """Generate the ``n_steps`` values after ``value``.
 
-        ``state``, ``(B, N)``, is the reservoir before it has seen ``value``. A draw depends only on
-        ``seed``, the path's index and the step's number, which counts from ``first_step``. So
-        ``loop(paths[:, -1], state, n, seed=seed, first_step=T)`` continues a rollout exactly.
-        ``forcing``, broadcast to ``(B, T, d)``, is added to ``ũ`` before the noise is drawn.
-        ``noise_scale`` is broadcast to ``(B, T)``.
+        Parameters
+        ----------
+        value : tensor of shape (B, d)
+        state : tensor of shape (B, N)
+            The reservoir before it has seen ``value``.
+        n_steps : int
+        forcing : tensor that broadcasts to (B, n_steps, d), optional
+            Added to the prediction, before the noise is drawn.
+        noise_scale : float or tensor that broadcasts to (B, n_steps)
+        seed, first_step : int
+            A draw depends only on ``seed``, the path's index and the step's number, which counts
+            from ``first_step``. So ``loop(paths[:, -1], state, n, seed=seed, first_step=T)``
+            continues a rollout of ``T`` steps exactly.
+
+        Returns
+        -------
+        Rollout
         """
         if not recording():
             check_number("n_steps", n_steps, 1, integer=True)
@@ -124,7 +164,7 @@ class ClosedLoop(Stateful):
         limits = (self.longest_step, self.lower, self.upper, self.circles)
         readout = (self.readout.weight, self.readout.bias)
         parts = (*call, *self.reservoir._weights(), *self.noise._table(), *readout, *limits)
-        return _roll.Roll(*parts)
+        return _roll.Roll._make(parts)
 
     def _check_state(self) -> None:
         like = self.reservoir.input_weights

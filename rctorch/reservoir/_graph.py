@@ -36,6 +36,21 @@ def spectral_radius(matrix: sparse.sparray | NDArray[np.floating]) -> float:
 
     The spectrum is the union of those of the strongly connected components, so acyclic parts and
     plain rings, on which iterative solvers fail, are settled exactly.
+
+    Parameters
+    ----------
+    matrix : array or SciPy sparse array of shape (n, n)
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from rctorch.reservoir import spectral_radius
+    >>> spectral_radius(np.array([[0.0, 4.0], [1.0, 0.0]]))
+    2.0
     """
     graph = sparse.csr_array(matrix, dtype=np.float64, copy=True)
     graph.eliminate_zeros()

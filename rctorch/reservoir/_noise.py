@@ -1,6 +1,6 @@
 """The separated noise, drawn again where the slow model is in a like situation."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -62,7 +62,11 @@ class Table(NamedTuple):
 
 
 class ResidualNoise(Stateful):
-    """Draws whole rows of ``residuals`` (Eq. 7), from all of them or from a leaf of similar ones.
+    """Noise that draws recorded residuals again, each where the model is in a like situation.
+
+    A residual is what a one-step prediction missed, ``η[t] = u[t] - ũ[t]``. Rows are drawn whole,
+    so the correlation between columns is kept. They are sorted into the leaves of a binary tree
+    by their ``keys``, and a draw comes from the leaf into which its own key falls.
 
     Parameters
     ----------
@@ -76,15 +80,31 @@ class ResidualNoise(Stateful):
         there would be over 4,096 leaves.
     key_weights : tensor with one value per key, optional
         Multiplies each key's spread when the widest is chosen.
+
+    References
+    ----------
+    Lin, Lu, Di and Tang (2024), Learning noise-induced transitions by multi-scaling reservoir
+    computing, doi:10.1038/s41467-024-50905-w, Eq. 7.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch import ResidualNoise
+    >>> keys = torch.linspace(-1, 1, 400)[:, None]
+    >>> noise = ResidualNoise(residuals=keys.sign(), keys=keys)
+    >>> noise(torch.tensor([[-0.5], [0.5]]), words=torch.tensor([17, 4]))
+    tensor([[-1.],
+            [ 1.]])
     """
 
     resizable = (*Leaves._fields, "order")
+    optional = ("order",)
     split_keys: Tensor
     thresholds: Tensor
     leaf_starts: Tensor
     leaf_sizes: Tensor
     residuals: Tensor
-    order: Tensor  # where each row stood in the constructor's residuals; empty if unknown
+    order: Tensor | None  # where each row stood in the constructor's residuals
 
     def __init__(
         self,
@@ -116,19 +136,8 @@ class ResidualNoise(Stateful):
         for name, part in (parts._asdict() | {"order": order.astype(np.int32)}).items():
             self.register_buffer(name, torch.from_numpy(part).to(residuals.device))
 
-    @classmethod
-    def _blank(cls, values: dict[str, Any]) -> Self:
-        module = super()._blank(values)
-        module.register_buffer("order", torch.zeros(0, dtype=torch.int32))
-        return module
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        if prefix + "residuals" in state_dict:  # the old order does not describe the new rows
-            state_dict.setdefault(prefix + "order", self.order[:0])
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
     def _known_order(self) -> NDArray[np.int32]:
-        if len(self.order) != len(self.residuals):
+        if self.order is None or len(self.order) != len(self.residuals):
             raise ValueError(
                 "This noise no longer knows the order of its residuals, as it was reweighted, "
                 "resampled or saved without it. Use the ResidualNoise that it was made from."
@@ -139,7 +148,18 @@ class ResidualNoise(Stateful):
         return f"n_rows={len(self.residuals)}, n_leaves={len(self.leaf_sizes)}"
 
     def forward(self, keys: Tensor, words: Tensor) -> Tensor:
-        """One row for each of ``keys`` ``(B, 2 d)``, chosen by random int64 ``words``."""
+        """Draw one residual for each row of ``keys``.
+
+        Parameters
+        ----------
+        keys : tensor of shape (B, d) or (B, 2 d)
+        words : int64 tensor of shape (B,)
+            Random integers, whose low 31 bits choose the row within a leaf.
+
+        Returns
+        -------
+        tensor of shape (B, d)
+        """
         return self._table().draw(keys, words)
 
     def _table(self) -> Table:
@@ -182,9 +202,10 @@ class ResidualNoise(Stateful):
             "leaf_starts": self.leaf_starts.new_tensor(np.cumsum(sizes) - sizes),
             "leaf_sizes": self.leaf_sizes.new_tensor(sizes),
             "residuals": self.residuals[rows],
-            "order": self.order[:0],
         }
-        return self.from_buffers(dict(self.named_buffers()) | tables)
+        return self.from_buffers(
+            {"split_keys": self.split_keys, "thresholds": self.thresholds} | tables
+        )
 
     def packed(self) -> Leaves:
         """The arrays as the fused loop reads them."""

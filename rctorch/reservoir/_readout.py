@@ -13,16 +13,43 @@ from rctorch.reservoir._ridge import second_moments, solve_ridge
 
 
 class RidgeReadout(Stateful):
-    """``y = W x + b``, minimising ``mean ‖y - W x - b‖² + ridge ‖W‖²`` (Eq. 5 and 6).
+    r"""A linear map :math:`y = W x + b`, fitted by ridge regression.
 
-    Call ``accumulate`` on any number of blocks, then ``solve``. The moments are kept in float64
-    whatever the module's dtype, and take ``n_features²`` of memory whatever the number of rows.
-    The paper sums the loss over time, so its ``β`` is ``ridge`` times the number of rows.
+    .. math:: \min_{W, b} \; \frac{1}{T} \sum_t \|y_t - W x_t - b\|^2 + \lambda \|W\|^2
+
+    Call ``accumulate`` on any number of blocks of rows, then ``solve``. The sums that this needs
+    are kept in float64 whatever the module's dtype. They take ``n_features²`` numbers whatever the
+    number of rows, and are part of the ``state_dict`` until ``reset``.
+
+    Parameters
+    ----------
+    n_features, n_outputs : int
+    dtype, device : optional
+
+    Attributes
+    ----------
+    weight : tensor of shape (n_outputs, n_features)
+    bias : tensor of shape (n_outputs,)
+
+    References
+    ----------
+    Lin, Lu, Di and Tang (2024), Learning noise-induced transitions by multi-scaling reservoir
+    computing, doi:10.1038/s41467-024-50905-w, Eq. 5 and 6. Their loss is a sum, so their β is λ T.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch import RidgeReadout
+    >>> x = torch.linspace(0, 1, 50)[:, None]
+    >>> readout = RidgeReadout(1, 1).accumulate(x, 3 * x - 1).solve(ridge=1e-9)
+    >>> round(readout(torch.tensor([2.0])).item(), 3)
+    5.0
     """
 
+    resizable = optional = ("moment_bits",)
     weight: Tensor
     bias: Tensor
-    moments: Tensor | None = None  # not a buffer: .float() must not round it
+    moment_bits: Tensor | None  # integers, so that .float() does not round them
 
     def __init__(
         self,
@@ -38,6 +65,16 @@ class RidgeReadout(Stateful):
         weight = torch.zeros(n_outputs, n_features, dtype=dtype, device=device)
         self.register_buffer("weight", weight)
         self.register_buffer("bias", weight.new_zeros(n_outputs))
+        self.register_buffer("moment_bits", None)
+
+    @property
+    def moments(self) -> Tensor | None:
+        """The ``second_moments`` of the features and targets so far, or None."""
+        return None if self.moment_bits is None else self.moment_bits.view(torch.float64)
+
+    @moments.setter
+    def moments(self, moments: Tensor | None) -> None:
+        self.moment_bits = None if moments is None else moments.contiguous().view(torch.int64)
 
     @classmethod
     def from_moments(
@@ -51,7 +88,7 @@ class RidgeReadout(Stateful):
         """A readout that is ready to ``solve``, given ``second_moments([features, targets])``."""
         sums = torch.as_tensor(moments, dtype=torch.float64)
         readout = cls(len(sums) - 1 - n_outputs, n_outputs, dtype=dtype, device=device)
-        readout.moments = sums
+        readout.moments = sums.to(readout.bias.device)
         return readout
 
     def extra_repr(self) -> str:
@@ -73,6 +110,9 @@ class RidgeReadout(Stateful):
         if self.weight.ndim != 2:
             raise ValueError(f"weight must be a matrix; got shape {tuple(self.weight.shape)}.")
         check_tensors(self.weight, bias=(self.bias, (1, len(self.weight))))
+        size = 1 + sum(self.weight.shape)
+        if self.moment_bits is not None:
+            check_tensors(self.moment_bits, torch.int64, moments=(self.moment_bits, size, size))
 
     def accumulate(self, features: Tensor, targets: Tensor) -> "RidgeReadout":
         """Add rows ``(..., n_features)`` and their targets ``(..., n_outputs)`` to the moments."""
@@ -88,7 +128,20 @@ class RidgeReadout(Stateful):
         return self
 
     def solve(self, ridge: ArrayLike = 1e-8, *, intercept: bool = True) -> "RidgeReadout":
-        """Set the weights. ``ridge`` is one number or one per feature, infinite to drop it."""
+        """Set the weights from the rows accumulated so far.
+
+        Parameters
+        ----------
+        ridge : float or array of shape (n_features,)
+            The penalty λ. An infinite one leaves its feature out.
+        intercept : bool
+            Whether to fit ``b``, which is not penalised.
+
+        Returns
+        -------
+        RidgeReadout
+            The module itself.
+        """
         if self.moments is None:
             raise ValueError("There is nothing to solve: call accumulate(features, targets) first.")
         penalties = np.broadcast_to(np.asarray(ridge, dtype=np.float64), self.weight.shape[1])

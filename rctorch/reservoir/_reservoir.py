@@ -17,12 +17,11 @@ from rctorch.reservoir._weights import Units, Weights, check_input
 
 
 class Reservoir(Trainable):
-    """Leaky tanh units on a sparse random graph (Eq. 2, with a leak rate and a bias per unit).
+    r"""Leaky tanh units on a sparse random graph, which turn a series into states with memory.
 
-    ``r[t+1] = (1 - α) r[t] + α tanh(A r[t] + W u[t] + b)``
+    .. math:: r_{t+1} = (1 - \alpha) \, r_t + \alpha \tanh(A r_t + W u_t + b)
 
-    All weights are buffers. To learn one, make it a parameter:
-    ``reservoir.bias = torch.nn.Parameter(reservoir.bias)``.
+    Each unit has its own leak rate and bias. A unit remembers for about ``1 / α`` steps.
 
     Parameters
     ----------
@@ -38,8 +37,26 @@ class Reservoir(Trainable):
         The first so many units have ``α = 1`` and no edges.
     signed : bool
         Whether edge weights are uniform around zero, or all equal as in the paper.
+    trainable : bool or collection of str
+        Which of "input_weights", "bias", "edge_weights" and "leak_rate" an optimiser may learn;
+        True for all. The rest are buffers. A learned ``leak_rate`` stays in (0, 1].
     random_state : int or None
-        Seeds every draw. No global generator is used.
+        Seeds every draw. With None, ``torch.manual_seed`` decides them.
+    dtype, device : optional
+
+    References
+    ----------
+    Lin, Lu, Di and Tang (2024), Learning noise-induced transitions by multi-scaling reservoir
+    computing, doi:10.1038/s41467-024-50905-w, Eq. 2.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch import Reservoir
+    >>> reservoir = Reservoir(n_inputs=2, n_units=50, trainable="leak_rate")
+    >>> states = reservoir(torch.randn(8, 100, 2))
+    >>> states.shape, states.requires_grad
+    (torch.Size([8, 100, 50]), True)
     """
 
     resizable = ("sources", "edge_weights")
@@ -143,11 +160,21 @@ class Reservoir(Trainable):
     def forward(
         self, inputs: Tensor, state: Tensor | None = None, restarts: Tensor | None = None
     ) -> Tensor:
-        """Return the states ``(..., T, N)`` after each of the inputs ``(..., T, d)``.
+        """Drive the reservoir with a series, or a batch of them.
 
-        ``state``, ``(..., N)``, is the state before the first input, zero by default. Where the
-        boolean ``restarts``, ``(..., T)``, is set, the past is dropped and the state becomes
-        ``tanh(W u + b)``, close to what a constant input would have left.
+        Parameters
+        ----------
+        inputs : tensor of shape (..., T, d)
+        state : tensor that broadcasts to (..., N), optional
+            The state before the first input, zero by default.
+        restarts : boolean tensor that broadcasts to (..., T), optional
+            Where it is set, the past is dropped and the state becomes ``tanh(W u + b)``, close to
+            what a constant input would have left.
+
+        Returns
+        -------
+        tensor of shape (..., T, N)
+            The state after each input.
         """
         return drive(Drive(inputs, state, restarts, *self._weights()))[0]
 
@@ -165,7 +192,7 @@ class Reservoir(Trainable):
         check_input(name, tensor, size, self.input_weights, min_axes)
 
     def step(self, value: Tensor, state: Tensor, leak_rate: Tensor) -> Tensor:
-        """Eq. 2 in torch, with paths on the last axis: ``(d, B)`` and ``(N, B)`` to ``(N, B)``."""
+        """One step in torch, with paths last: ``(d, B)`` and ``(N, B)`` to ``(N, B)``."""
         return self._weights().step(value, state, leak_rate)
 
     def packed(self) -> Units:
@@ -174,9 +201,7 @@ class Reservoir(Trainable):
 
     def _weights(self) -> Weights:
         leak_rate = self.leak_rate
-        if (
-            "leak_rate" in self._parameters
-        ):  # an optimiser knows no limits, and states would explode
+        if "leak_rate" in self._parameters:  # an optimiser knows no limits
             leak_rate = leak_rate.clamp(0, 1)
         graph = (self.row_starts, self.sources, self.edge_weights)
         return Weights(*graph, self.input_weights, self.bias, leak_rate)

@@ -31,7 +31,25 @@ def check_moments_fit(
 
 @torch.no_grad()
 def second_moments(parts: Sequence[Tensor]) -> Tensor:
-    """``ZᵀZ`` in float64, where ``Z`` is a column of ones beside the ``(T, k)`` ``parts``."""
+    """``ZᵀZ`` in float64, where ``Z`` is a column of ones beside the ``parts``.
+
+    Parameters
+    ----------
+    parts : sequence of tensors of shape (T, k)
+        Usually the features and then the targets.
+
+    Returns
+    -------
+    tensor of shape (1 + Σ k, 1 + Σ k)
+        The moments of separate blocks of rows add up.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch.reservoir import second_moments
+    >>> second_moments([torch.tensor([[1.0], [2.0]])]).tolist()
+    [[2.0, 3.0], [3.0, 5.0]]
+    """
     n_rows, n_columns = len(parts[0]), 1 + sum(part.shape[1] for part in parts)
     device = parts[0].device
     check_moments_fit(n_columns, device=device)
@@ -57,10 +75,29 @@ def second_moments(parts: Sequence[Tensor]) -> Tensor:
 def solve_ridge(
     moments: NDArray[np.float64], penalties: NDArray[np.float64], intercept: bool = True
 ) -> NDArray[np.float64]:
-    """Eq. 6 from the moments of ``[1, features, targets]``, with a penalty per feature and row.
+    """Minimise ``mean ‖y - W x - b‖² + Σ_j λ_j ‖W_j‖²``, given the moments of ``[1, x, y]``.
 
-    Returns ``(1 + n_features, n_outputs)``, the intercept first. An infinite penalty drops its
-    feature, at no cost in time.
+    Parameters
+    ----------
+    moments : array
+        From ``second_moments([features, targets])``.
+    penalties : array of shape (n_features,)
+        λ. An infinite one leaves its feature out, which also saves its share of the time.
+    intercept : bool
+
+    Returns
+    -------
+    array of shape (1 + n_features, n_outputs)
+        ``b``, then the rows of ``Wᵀ``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import torch
+    >>> from rctorch.reservoir import second_moments, solve_ridge
+    >>> x = torch.arange(5.0)[:, None]
+    >>> solve_ridge(second_moments([x, 3 * x - 1]).numpy(), np.zeros(1)).round(6).ravel()
+    array([-1.,  3.])
     """
     stop, penalties = 1 + len(penalties), np.append(0.0 if intercept else np.inf, penalties)
     kept = np.flatnonzero(np.isfinite(penalties))
@@ -79,13 +116,50 @@ def solve_ridge(
 
 
 def triangle(*blocks: Tensor) -> Tensor:
-    """The square ``R`` with ``RᵀR = ZᵀZ``, where ``Z`` stacks the rows of the blocks."""
+    """The upper triangular ``R`` with ``RᵀR = ZᵀZ``, where ``Z`` stacks the rows of the blocks.
+
+    Parameters
+    ----------
+    *blocks : tensors of shape (T, k)
+        Rows, or the triangles of other rows.
+
+    Returns
+    -------
+    tensor of shape (k, k)
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch.reservoir import triangle
+    >>> triangle(torch.tensor([[3.0]]), torch.tensor([[4.0]])).abs()
+    tensor([[5.]])
+    """
     factor = torch.linalg.qr(torch.cat(blocks), mode="r").R
     return torch.nn.functional.pad(factor, (0, 0, 0, factor.shape[1] - len(factor)))
 
 
 def ridge_path(factor: Tensor, n_targets: int, penalties: Tensor) -> Tensor:
-    """Coefficients ``(len(penalties), n_features, n_targets)`` from ``R`` of ``[X, Y]``."""
+    """Minimise ``Σ ‖y - W x‖² + β ‖W‖²`` for several β, without squaring the condition number.
+
+    Parameters
+    ----------
+    factor : tensor
+        The ``triangle`` of the features beside the targets.
+    n_targets : int
+    penalties : tensor of shape (p,)
+        β. Unlike the λ of ``solve_ridge``, it weighs against the sum over the rows.
+
+    Returns
+    -------
+    tensor of shape (p, n_features, n_targets)
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch.reservoir import ridge_path, triangle
+    >>> ridge_path(triangle(torch.tensor([[1.0, 2.0]])), 1, torch.tensor([0.0, 1.0])).flatten()
+    tensor([2., 1.])
+    """
     n = len(factor) - n_targets
     # CUDA's default driver loses the small singular values.
     driver = "gesvd" if factor.is_cuda else None

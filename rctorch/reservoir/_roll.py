@@ -105,12 +105,13 @@ def prepare(problem: Roll) -> tuple[Roll, Callable[[Sequence[Tensor]], Sequence[
         )
     shape = (value.shape[0], n_steps, n_columns)
     names = ("readout_bias", "longest_step", "lower", "upper")
+    per_column: dict = {name: spread(getattr(problem, name), n_columns) for name in names}
     return problem._replace(
         noise_scale=_compact("noise_scale", noise_scale, shape[:2]).to(value)[..., None],
         forcing=None if forcing is None else _compact("forcing", forcing, shape).to(value),
         bias=weights.bias,
         leak_rate=weights.leak_rate,
-        **{name: spread(getattr(problem, name), n_columns) for name in names},
+        **per_column,
     ), list
 
 

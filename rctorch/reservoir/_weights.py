@@ -106,7 +106,7 @@ class Weights(NamedTuple):
             targets[order],
             weights[order],
         )
-        return Weights(*map(torch.from_numpy, graph), *self[3:])
+        return Weights._make([*map(torch.from_numpy, graph), *self[3:]])
 
 
 def check_input(name: str, tensor: Tensor, size: int, like: Tensor, min_axes: int = 1) -> None:

@@ -145,3 +145,24 @@ def test_whatever_is_assigned_both_schedules_refuse_it_or_agree(kind, spoil):
         assert outcomes[0] is not None or (spoil, name) not in product(
             ["one value"], ["leak_rate", "bias"]
         )
+
+
+def test_a_half_accumulated_readout_resumes_from_its_state():
+    x = torch.randn(40, 3, generator=torch.Generator().manual_seed(0))
+    y, whole, resumed = x.sin(), RidgeReadout(3, 3), RidgeReadout(3, 3)
+    resumed.load_state_dict(whole.accumulate(x[:25], y[:25]).float().state_dict())
+    for readout in (whole, resumed):
+        readout.accumulate(x[25:], y[25:]).solve()
+    assert same(resumed, whole) and whole.moments[0, 0] == 40
+    resumed.load_state_dict(RidgeReadout(3, 3).state_dict())
+    assert resumed.moments is None
+
+
+def test_a_coupling_matrix_comes_and_goes_with_the_state():
+    plain, mixed = (
+        OscillatorNetwork(torch.ones(2, 2), coupling_matrix=m) for m in (None, torch.eye(3))
+    )
+    for source, other in [(plain, mixed), (mixed, plain)]:
+        target = copy.deepcopy(other)
+        target.load_state_dict(source.state_dict())
+        assert same(target, source)
