@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 
-from rctorch._checks import draw_seed as draw_seed
-
 
 def like_input(result: torch.Tensor, data: Any) -> Any:
     """Return a tensor on the device of ``data`` if that is a tensor, and an array otherwise."""

@@ -100,12 +100,6 @@ def draw_seed(random_state: Any) -> int:
     )
 
 
-def has_label(y: Any) -> np.ndarray:
-    """Which rows are labelled. As in ``sklearn.semi_supervised``, -1 marks those that are not."""
-    labels = np.asarray(y, dtype=object).ravel()
-    return (labels != -1) & (labels != "-1")
-
-
 def import_extra(module: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to get it."""
     try:

@@ -14,7 +14,7 @@ from sklearn.manifold import trustworthiness
 
 from rctorch._backend import to_host
 from rctorch.estimators import NoiseTransitionRC
-from rctorch.series import read_recordings
+from rctorch.series import read_controls, read_recordings
 from rctorch.transitions import Comparison, FitWarning
 from rctorch.tuning._steps import last_step
 
@@ -23,37 +23,144 @@ _WORST_MISMATCH, _WORST_DISTANCE, _WORST_LOG_RATIO, _WORST_DECIBELS = 1e3, 10.0,
 _MOST_ROWS, _N_NEIGHBORS = 1000, 10
 
 
-def generation_score(estimator: Any, X: Any, y: Any = None) -> float:
-    """``-log(1 + mismatch)``: rates, dwell times, distribution and spectrum together.
+def generation_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = None) -> float:
+    r"""How well generated paths match X in rates, dwell times, distribution and spectrum.
 
-    It ranks models as ``NoiseTransitionRC.score`` does, on a scale that outliers do not dominate.
+    The score is :math:`-\log(1 + m)`, where :math:`m` is the mismatch of ``compare(X)``. It ranks
+    models as ``NoiseTransitionRC.score`` does, on a scale that outliers do not dominate.
+
+    Parameters
+    ----------
+    estimator : NoiseTransitionRC or Pipeline
+        The fitted model.
+    X : array-like
+        Recordings that it was not fitted on.
+    y : None
+        Ignored.
+    controls : array-like, optional
+        Those of X, if the model has any.
+
+    Returns
+    -------
+    float
+        At most 0, which is best.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> x, later = systems.double_well(10_000, 2, random_state=0)
+    >>> model = NoiseTransitionRC(30, random_state=0).fit(x)
+    >>> -2 < generation_score(model, later) <= 0
+    True
     """
-    return -math.log1p(np.fmin(_compare(estimator, X).mismatch, _WORST_MISMATCH))
+    return -math.log1p(np.fmin(_compare(estimator, X, controls).mismatch, _WORST_MISMATCH))
 
 
-def transition_score(estimator: Any, X: Any, y: Any = None) -> float:
-    """Minus the RMS log-ratio of generated to counted, over the rate and each mean dwell time."""
-    comparison = _compare(estimator, X)
+def transition_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = None) -> float:
+    r"""How well generated paths match X in the rate of transitions and the mean dwell times.
+
+    With :math:`r_i` the ratio of generated to counted for each of these, the score is
+    :math:`-\sqrt{\mathrm{mean}_i \log^2 r_i}`.
+
+    Parameters
+    ----------
+    estimator : NoiseTransitionRC or Pipeline
+        The fitted model.
+    X : array-like
+        Recordings that it was not fitted on.
+    y : None
+        Ignored.
+    controls : array-like, optional
+        Those of X, if the model has any.
+
+    Returns
+    -------
+    float
+        At most 0, which is best.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> x, later = systems.double_well(10_000, 2, random_state=0)
+    >>> model = NoiseTransitionRC(30, random_state=0).fit(x)
+    >>> -1 < transition_score(model, later) <= 0
+    True
+    """
+    comparison = _compare(estimator, X, controls)
     if comparison.distribution == math.inf:
         return -_WORST_LOG_RATIO
     ratios = np.log([comparison.rate_ratio, *comparison.dwell_ratios])
     return -float(np.fmin(np.sqrt(np.mean(ratios**2)), _WORST_LOG_RATIO))
 
 
-def spectrum_score(estimator: Any, X: Any, y: Any = None) -> float:
-    """The paper's second criterion: minus the RMS gap between the power spectra, in dB."""
-    return -float(np.fmin(_compare(estimator, X).spectrum, _WORST_DECIBELS))
+def spectrum_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = None) -> float:
+    """Minus the root-mean-square gap between the generated and the measured spectrum, in dB.
+
+    This is the second criterion of the paper on noise-induced transitions.
+
+    Parameters
+    ----------
+    estimator : NoiseTransitionRC or Pipeline
+        The fitted model.
+    X : array-like
+        Recordings that it was not fitted on.
+    y : None
+        Ignored.
+    controls : array-like, optional
+        Those of X, if the model has any.
+
+    Returns
+    -------
+    float
+        At most 0, which is best.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> x, later = systems.double_well(10_000, 2, random_state=0)
+    >>> model = NoiseTransitionRC(30, random_state=0).fit(x)
+    >>> -3 < spectrum_score(model, later) <= 0
+    True
+    """
+    return -float(np.fmin(_compare(estimator, X, controls).spectrum, _WORST_DECIBELS))
 
 
-def convergence_score(estimator: Any, X: Any, y: Any = None) -> float:
-    """The paper's first criterion: whether noise-free paths settle at the stable states.
+def convergence_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = None) -> float:
+    """Whether noise-free paths settle at the stable states, which is the paper's first criterion.
 
     Paths start at each state, and at ten rows of X that clearly belong to it. The score is minus
-    their mean distance from that state after 2,000 steps, in units of the smallest distance between
-    two states, or of the deviation of X if there is only one.
+    their mean distance from that state after 2,000 steps. The unit is the smallest distance between
+    two states, or the deviation of X if there is only one. Controls are held at their median.
+
+    Parameters
+    ----------
+    estimator : NoiseTransitionRC or Pipeline
+        The fitted model.
+    X : array-like
+        Recordings that it was not fitted on.
+    y : None
+        Ignored.
+    controls : array-like, optional
+        Those of X, if the model has any.
+
+    Returns
+    -------
+    float
+        At most 0, which is best.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> x, later = systems.double_well(10_000, 2, random_state=0)
+    >>> model = NoiseTransitionRC(30, random_state=0).fit(x)
+    >>> -1 < convergence_score(model, later) <= 0
+    True
     """
     model, X = _generator(estimator, X)
-    encode, rows = model.coordinates_.encode, read_recordings(X).series.samples(10_000)
+    recordings = read_recordings(X)
+    if controls is not None:
+        controls = np.nanmedian(read_controls(controls, recordings, model.controls_)[0], axis=0)
+    encode, rows = model.coordinates_.encode, recordings.series.samples(10_000)
     states = encode(model.stable_states_)
     distances = cdist(encode(rows), states)
     starts, homes = [], []
@@ -64,7 +171,7 @@ def convergence_score(estimator: Any, X: Any, y: Any = None) -> float:
         starts += [state, *picked]
         homes += [index] * (1 + len(picked))
     with warnings.catch_warnings(action="ignore", category=FitWarning), np.errstate(all="ignore"):
-        ends = encode(model.relax(np.array(starts), _RELAXATION_STEPS)[:, -1])
+        ends = encode(model.relax(np.array(starts), _RELAXATION_STEPS, controls=controls)[:, -1])
         unit = pdist(states).min() if len(states) > 1 else np.sqrt(np.mean(distances**2))
         misses = np.linalg.norm(ends - states[homes], axis=1) / unit
     return -float(np.fmin(misses, _WORST_DISTANCE).mean())
@@ -73,7 +180,28 @@ def convergence_score(estimator: Any, X: Any, y: Any = None) -> float:
 def neighbor_score(estimator: Any, X: Any, y: Any = None) -> float:
     """For a transformer without labels: how far neighbours in its features are neighbours in X.
 
-    This is scikit-learn's trustworthiness, from 0 to 1, on at most 1,000 rows and 10 neighbours.
+    This is scikit-learn's trustworthiness, on at most 1,000 rows and 10 neighbours.
+
+    Parameters
+    ----------
+    estimator : transformer or Pipeline
+        The fitted transformer.
+    X : array of shape (n, d)
+        Rows that it was not fitted on.
+    y : None
+        Ignored.
+
+    Returns
+    -------
+    float
+        From 0 to 1, which is best. Random features get about 0.5.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import FunctionTransformer
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> neighbor_score(FunctionTransformer(np.negative), X)
+    1.0
     """
     transformer, X = last_step(estimator, X)
     features, X = np.asarray(to_host(transformer.transform(X))), to_host(X)
@@ -83,9 +211,9 @@ def neighbor_score(estimator: Any, X: Any, y: Any = None) -> float:
     return float(trustworthiness(X[every], features, n_neighbors=n_neighbors))
 
 
-def _compare(estimator: Any, X: Any) -> Comparison:
+def _compare(estimator: Any, X: Any, controls: Any) -> Comparison:
     model, X = _generator(estimator, X)
-    return model.compare(X)
+    return model.compare(X, controls=controls)
 
 
 def _generator(estimator: Any, X: Any) -> tuple[NoiseTransitionRC, Any]:

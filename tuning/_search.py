@@ -43,6 +43,25 @@ class Search:
         self.planned = cast(PlannedSampler, study.sampler)
         self.first_error: Exception | None = None
 
+    def rest_idle_settings(self, deadline: float) -> None:
+        """Search no setting that leaves a generator of this data as it is.
+
+        ``fit`` chooses the kind of model from the data. If that has no memory, for instance, it
+        does not use the connections between units.
+        """
+        if "idle" not in self.study.user_attrs:
+            start = self._fingerprint({})
+            planned = {name for changes in self.opening for name in changes}
+
+            def is_idle(name: str) -> bool:
+                return name not in planned and all(
+                    time.monotonic() < deadline and self._fingerprint({name: value}) == start
+                    for value in self.space.sweep(name, 2)
+                )
+
+            self.study.set_user_attr("idle", list(filter(is_idle, self.space.names)))
+        self.space.idle = self.study.user_attrs["idle"]
+
     def run(self, n_trials: int, deadline: float, verbose: bool) -> None:
         """Add trials until the study has ``n_trials`` finished ones, or the time is up."""
         with tqdm(desc="tune", unit="trial", total=n_trials, disable=not verbose) as bar:
@@ -100,9 +119,7 @@ class Search:
         ]
         return [*leaders, Finalist(candidates[0], float(means[0]))]
 
-    def refit(
-        self, finalists: list[Finalist], X: Any, y: Any, deadline: float
-    ) -> tuple[Finalist, Any]:
+    def refit(self, finalists: list[Finalist], deadline: float) -> tuple[Finalist, Any]:
         """The winner, and its model of all the data.
 
         A held-out stretch has few transitions, so a biased generator can match it by chance, and a
@@ -115,12 +132,13 @@ class Search:
             if math.isfinite(finalist.score) and (compares or not finalist.is_undecided)
         ]
         if len(finalists) == 1 or not compares:
-            return finalists[0], self.validation.final_model(finalists[0].settings).fit(X, y)
-        fits = []
+            return finalists[0], self.validation.final_model(finalists[0].settings)
+        fits, data = [], self.validation.data
         for finalist in finalists:
             with warnings.catch_warnings(record=True, action="always") as caught:
-                model = self.validation.final_model(finalist.settings).fit(X, y)
-            score = generation_score(model, X) - _MARGIN_ON_ALL_DATA * finalist.is_undecided
+                model = self.validation.final_model(finalist.settings)
+            score = generation_score(model, data.X, controls=data.controls)
+            score -= _MARGIN_ON_ALL_DATA * finalist.is_undecided
             fits.append((score, finalist, model, caught))
         _, winner, model, caught = max(fits, key=lambda fit: fit[0])
         for warning in caught:
@@ -161,12 +179,18 @@ class Search:
             self._keep_if_first(error)
             return [-math.inf] * self.validation.n_folds
 
+    def _fingerprint(self, stored: dict[str, Any]) -> float:
+        try:
+            return self.validation.fingerprint(self.space.settings(stored))
+        except _FAILURES:
+            return math.nan
+
     def _keep_if_first(self, error: Exception) -> None:
         traceback.clear_frames(error.__traceback__)  # or they would hold the memory that ran out
         self.first_error = self.first_error or error
 
     def _settings(self, trial: optuna.Trial | FrozenTrial) -> dict[str, Any]:
-        names = trial.user_attrs.get("varied", self.space.names)
+        names = trial.user_attrs.get("varied", trial.params)
         return self.space.settings({name: trial.params[name] for name in names})
 
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:

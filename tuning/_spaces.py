@@ -10,24 +10,47 @@ from optuna import Trial
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from rctorch._checks import check_number
-from rctorch.estimators import NoiseTransitionRC, TEPCTransformer, TrajectoryClassifier
-from rctorch.oscillators import get_oscillator
+from rctorch.estimators import (
+    NoiseTransitionRC,
+    TEPCClassifier,
+    TEPCTransformer,
+    TrajectoryClassifier,
+)
+from rctorch.transitions import is_auto
 from rctorch.tuning._steps import parts
 
 Range = FloatDistribution | IntDistribution
 
 
 def default_space(estimator: Any) -> dict[str, Any]:
-    """What ``tune`` searches, by parameter name: an Optuna distribution, or a list of choices.
+    """What ``tune`` searches unless it is given a ``space``.
 
-    It covers every rctorch estimator inside ``estimator``, and always holds the present settings.
-    To amend it, pass ``space=default_space(estimator) | {"n_units": [100, 1000]}``.
+    A setting that is "auto" stays one of the choices, beside fixed values to compare it with.
+    Settings that would have no effect are left out.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        Every rctorch estimator inside it is covered.
+
+    Returns
+    -------
+    dict
+        For each parameter's name, an Optuna distribution or a list of choices. It always holds the
+        present setting.
+
+    Examples
+    --------
+    >>> space = default_space(NoiseTransitionRC()) | {"n_units": [100, 1000]}
+    >>> space["input_scaling"]
+    ['auto', 0.4, 0.75, 1.5, 3.0]
     """
     return {
         prefix + name: values
         for kind, space_of in _SPACES.items()
         for prefix, part in parts(estimator, kind).items()
         for name, values in space_of(part).items()
+        if isinstance(values, Range) or len(values) > 1
     }
 
 
@@ -38,40 +61,44 @@ def _transition_space(model: NoiseTransitionRC) -> dict[str, Any]:
         "leak_rate": _range(model.leak_rate, 0.02, 1.0) or _choices(model.leak_rate, *leak_rates),
         "input_scaling": _around(model.input_scaling, 5)
         or _choices(model.input_scaling, 0.4, 0.75, 1.5, 3.0),
-        "spectral_radius": _range(model.spectral_radius, 1e-3, 1.0),
-        "degree": _range(model.degree, 1.0, 6.0),
-        "ridge": _around(model.ridge, 1e4),
+        "ridge": _around(model.ridge, 1e4) or [],
+        "noise_scale": [] if is_auto(model.noise_scale) else _choices(model.noise_scale, 1.0),
     }
-    if model.noise_scale not in ("auto", 1):
-        space["noise_scale"] = [model.noise_scale, 1.0]
+    if model.noise == "reservoir":  # its fit tries these out itself
+        space = {name: space[name] for name in space if not is_auto(getattr(model, name))}
+    if model.spectral_radius and model.degree:  # either at zero leaves the units unconnected
+        space["spectral_radius"] = _range(model.spectral_radius, 1e-3, 1.0) or []
+        space["degree"] = _range(model.degree, 1.0, 6.0) or []
     if model.variant != "paper":
         check_number("n_units", model.n_units, 1, integer=True)
         space["n_units"] = _choices(model.n_units, max(1, model.n_units // 2), 2 * model.n_units)
-    return {name: values for name, values in space.items() if values is not None}
+    return space
 
 
-def _tepc_space(model: TEPCTransformer) -> dict[str, Any]:
-    oscillator = get_oscillator(model.oscillator)
-    coupling = oscillator.coupling if isinstance(model.coupling, str) else model.coupling
-    n_steps = oscillator.n_steps if isinstance(model.n_steps, str) else model.n_steps
+def _oscillator_space(model: TEPCTransformer | TEPCClassifier) -> dict[str, Any]:
+    """Choices around what the estimator itself makes of "auto"."""
+    used = model.resolved_settings()
     space = {
-        "coupling": _choices(model.coupling, *(coupling * times for times in (0.25, 0.5, 2, 4))),
-        "n_steps": _choices(model.n_steps, max(1, n_steps // 2), 3 * n_steps // 2),
+        "coupling": _choices(model.coupling, *(used.coupling * by for by in (0.25, 0.5, 2, 4))),
+        "n_steps": _choices(model.n_steps, max(1, used.n_steps // 2), 3 * used.n_steps // 2),
     }
-    if model.geometry == "samples" and model.metric != "precomputed":
+    if used.geometry == "samples" and used.metric != "precomputed":
         space["metric"] = _choices(model.metric, "euclidean", "cosine", "correlation")
-        space["n_components"] = _choices(model.n_components, 10, 20, 30, 60, None)
-    usual = "neighbors" if model.geometry == "samples" else "radius"
-    filtration = usual if model.filtration == "auto" else model.filtration
-    if filtration in _SCALES and model.n_replicas == "auto":
-        space["scales"] = _choices(model.scales, *_SCALES[filtration])
+        space["n_components"] = _choices(model.n_components, 10, 20, 30, 60)
+    if isinstance(model, TEPCClassifier):
+        return space | {"n_neighbors": _choices(model.n_neighbors, 5, 10, 20, 40)}
+    if "n_components" in space:
+        space["n_components"] = _choices(*space["n_components"], None)
+    if used.filtration in _SCALES and is_auto(model.n_replicas):
+        others = (scales for scales in _SCALES[used.filtration] if not _same(scales, used.scales))
+        space["scales"] = _choices(model.scales, *others)
     return space
 
 
 def _classifier_space(model: TrajectoryClassifier) -> dict[str, Any]:
     return {
         "n_units": _choices(model.n_units, 32, 64, 128),
-        "learning_rate": _range(model.learning_rate, 3e-4, 3e-2),
+        "learning_rate": _range(model.learning_rate, 3e-4, 3e-2) or [],
     }
 
 
@@ -82,7 +109,8 @@ _SCALES: dict[str, list[Any]] = {
 }
 _SPACES: dict[type, Any] = {
     NoiseTransitionRC: _transition_space,
-    TEPCTransformer: _tepc_space,
+    TEPCTransformer: _oscillator_space,
+    TEPCClassifier: _oscillator_space,
     TrajectoryClassifier: _classifier_space,
 }
 
@@ -124,6 +152,7 @@ class Space:
         self.ranges: dict[str, Range] = {}
         self.choices: dict[str, dict[Any, Any]] = {}
         self.names = list(space)
+        self.idle: list[str] = []  # they stay at their starting values
         for name, values in space.items():
             if name not in self.start:
                 raise ValueError(
@@ -147,8 +176,8 @@ class Space:
         return self.ranges.get(name) or CategoricalDistribution(list(self.choices[name]))
 
     def suggest(self, trial: Trial) -> None:
-        """Have the trial's sampler choose every parameter."""
-        for name in self.names:
+        """Have the trial's sampler choose every parameter that is not idle."""
+        for name in (name for name in self.names if name not in self.idle):
             if name in self.choices:
                 trial.suggest_categorical(name, list(self.choices[name]))
             elif isinstance(values := self.ranges[name], IntDistribution):

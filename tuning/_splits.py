@@ -19,6 +19,16 @@ class SeriesSplit(BaseCrossValidator):
     One recording is cut into ``n_splits + 2`` blocks, and each block from the third on is scored by
     a model of everything before it. Gaps do not count towards a block's length. Several recordings,
     ``(R, T, d)`` or a list, are dealt whole into ``n_splits`` folds, or R if that is fewer.
+
+    Parameters
+    ----------
+    n_splits : int
+        The number of folds.
+
+    Examples
+    --------
+    >>> [(len(earlier), later.tolist()) for earlier, later in SeriesSplit().split(np.zeros(10))]
+    [(4, [4, 5]), (6, [6, 7]), (8, [8, 9])]
     """
 
     def __init__(self, n_splits: int = 3) -> None:

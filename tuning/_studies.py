@@ -51,6 +51,7 @@ def describe_task(validation: Validation, scoring: Any, names: list[str]) -> dic
     return {
         "data": joblib.hash([_arrays(validation.X), _arrays(validation.y)]),
         "groups": joblib.hash(_arrays(validation.groups)),
+        "controls": joblib.hash(_arrays(validation.controls)),
         "folds": validation.n_folds,
         "starting settings": settings,
         "scoring": scoring if isinstance(scoring, str) else getattr(scoring, "__name__", ""),

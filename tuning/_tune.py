@@ -9,17 +9,15 @@ from typing import Any
 
 import optuna
 
-from rctorch._checks import check_number
-from rctorch.estimators._conversion import draw_seed
+from rctorch._checks import check_number, draw_seed
 from rctorch.tuning._sampler import PlannedSampler
 from rctorch.tuning._search import Search
 from rctorch.tuning._spaces import Space, default_space
-from rctorch.tuning._splits import is_several
 from rctorch.tuning._steps import names_ending_in
 from rctorch.tuning._studies import claim, describe_task, open_storage
-from rctorch.tuning._validation import Validation
+from rctorch.tuning._validation import Data, Validation
 
-_SHARE_FOR_TRIALS = 0.7  # of the timeout
+_SHARE_FOR_PROBES, _SHARE_FOR_TRIALS = 0.2, 0.7  # of the timeout
 _N_LEAK_RATES = 8
 
 
@@ -56,6 +54,7 @@ def tune(
     scoring: Any = None,
     cv: Any = None,
     groups: Any = None,
+    controls: Any = None,
     leak_rate_first: bool = False,
     sampler: optuna.samplers.BaseSampler | None = None,
     pruner: optuna.pruners.BasePruner | None = None,
@@ -76,8 +75,9 @@ def tune(
     ----------
     estimator : estimator or Pipeline
         It is not changed.
-    X, y
-        As for its ``fit``.
+    X, y : array-like
+        As for its ``fit``. For a semi-supervised classifier or a transformer, -1 in ``y`` marks a
+        row with no label. Such rows train in every fold, and are never scored.
     n_trials : int
         How many finished trials the study should hold, with those of earlier calls and other
         workers. A trial that diverges or is pruned counts.
@@ -92,9 +92,12 @@ def tune(
         Three folds by default: ``SeriesSplit`` for series, and shuffled rows for tables.
     groups : array, optional
         A label for each row, or for each of several recordings. No label is split over folds.
+    controls : array-like, optional
+        As for ``NoiseTransitionRC.fit``. They are split into folds with X, and a ``scoring`` of
+        your own is called as ``scoring(model, X, controls=...)``.
     leak_rate_first : bool
         Follow the paper: sweep the leak rate alone, before anything else moves.
-    sampler, pruner : optional
+    sampler, pruner : Optuna sampler and pruner, optional
         Any of Optuna's. The defaults are TPE, and dropping a trial that is below the median.
     timeout : float, optional
         Seconds. No trial starts after 70% of it, and no second round of confirmation after all of
@@ -103,11 +106,29 @@ def tune(
         A journal file or a database that keeps every finished trial. Calling again with the same
         ``storage`` and ``study_name`` resumes the study, or joins it as another worker.
     study_name : str
+        Tells apart the studies in one storage.
     random_state : int, generator or None
         Seeds the default sampler, the folds, every trial's model, and the refit unless the
         estimator has a seed of its own.
     verbose : bool
         Show progress bars.
+
+    Returns
+    -------
+    TuningResult
+        The fitted winner, its settings and scores, and the study.
+
+    References
+    ----------
+    Akiba, Sano, Yanase, Ohta and Koyama, "Optuna", Proceedings of KDD, 2623 (2019).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> tune(RidgeClassifier(1e6), X, y, n_trials=2, space={"alpha": [0.1]}).best_params_
+    {'alpha': 0.1}
     """
     began, seed = time.monotonic(), draw_seed(random_state)
     _check_kinds(estimator, y, sampler, pruner)
@@ -118,8 +139,7 @@ def tune(
     opening = [{}, *(_leak_sweep(searched, estimator) if leak_rate_first else [])]
     start = {name: searched.nearest_to_start(name) for name in searched.names}
     planned = PlannedSampler([start | changes for changes in opening], sampler, seed)
-    one_in_a_stack = y is None and is_several(X) and len(X) == 1
-    validation = Validation(estimator, X[0] if one_in_a_stack else X, y, scoring, cv, groups, seed)
+    validation = Validation(estimator, Data(X, y, groups, controls), scoring, cv, seed)
 
     with _quiet_optuna():
         study = optuna.create_study(
@@ -135,10 +155,12 @@ def tune(
         if sampler is not None and study.get_trials(deepcopy=False):
             sampler.reseed_rng()  # or it would propose what the earlier call did
         search = Search(study, searched, validation, opening)
+        if space is None and validation.is_series and n_trials > 1:
+            search.rest_idle_settings(began + _SHARE_FOR_PROBES * allowed)
         search.run(n_trials, began + _SHARE_FOR_TRIALS * allowed, verbose)
         finalists = search.confirm(began + allowed, verbose)
     study.sampler = planned.sampler
-    winner, model = search.refit(finalists, X, y, began + allowed)
+    winner, model = search.refit(finalists, began + allowed)
     return TuningResult(model, winner.settings, winner.score, finalists[-1].score, study)
 
 

@@ -57,7 +57,8 @@ def smallest_nonzero(faces: np.ndarray, n_old: int, binding: np.ndarray) -> floa
 
 
 def _prepare(faces: np.ndarray, n_faces: int, binding: np.ndarray) -> _Operator:
-    starts, rows, entries, pivots = *np.zeros((2, 1), np.int32), *np.zeros((2, 1))
+    starts = rows = np.empty(0, np.int32)
+    entries = pivots = np.empty(0)
     if len(binding):
         later = boundary_matrix(faces, n_faces)[binding]
         symmetric = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}

@@ -10,7 +10,7 @@ from optuna import samplers
 from optuna.distributions import FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from rctorch.tuning import tune
+from rctorch.tuning import _search, tune
 from tests.tuning.bowl import ROWS, SPACE, Bowl
 
 
@@ -55,6 +55,17 @@ def test_a_lucky_trial_does_not_displace_settings_that_are_as_good():
     assert np.mean([result.study_.best_value for result in results]) > 0.6
     assert abs(np.mean([result.best_score_ for result in results])) < 0.3
     assert sum(result.best_params_ == {"shift": 0.5} for result in results) >= 6
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(0.5, 1.0), (0.1, 0.0)])
+def test_all_the_data_decides_what_the_folds_cannot_if_its_lead_is_clear(lead, winner, monkeypatch):
+    def score(model, X, controls=None):
+        return lead * model.shift if len(X) == len(ROWS) else 0.0
+
+    monkeypatch.setattr(_search, "generation_score", score)
+    assert (
+        tune_bowl(n_trials=2, space={"shift": [1.0]}, scoring=score).best_params_["shift"] == winner
+    )
 
 
 def test_a_repeated_choice_is_not_fitted_again():

@@ -7,6 +7,7 @@ import pytest
 import torch
 from optuna.pruners import NopPruner
 from optuna.samplers import RandomSampler
+from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
@@ -14,7 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from rctorch import systems
-from rctorch.estimators import NoiseTransitionRC, TEPCTransformer, TrajectoryClassifier
+from rctorch.estimators import (
+    NoiseTransitionRC,
+    TEPCClassifier,
+    TEPCTransformer,
+    TrajectoryClassifier,
+)
 from rctorch.transitions import PAPER_SETTINGS, TransitionModel
 from rctorch.tuning import default_space, tune
 from rctorch.tuning._spaces import Space
@@ -36,7 +42,7 @@ def test_a_poor_setting_is_mended_on_a_fresh_recording():
     assert result.best_estimator_.score(fresh) > poor.fit(WELL).score(fresh) / 2
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3])
+@pytest.mark.parametrize("seed", [0, 11, 13])
 def test_a_model_without_wells_loses_even_where_short_folds_cannot_tell(seed):
     linear = NoiseTransitionRC(30, ridge=100.0, noise="pooled", self_check=False, random_state=0)
     X = systems.double_well(10_000, random_state=seed)[0]
@@ -134,6 +140,7 @@ def test_labels_without_meaning_score_at_chance():
     [
         NoiseTransitionRC(),
         *(NoiseTransitionRC.from_paper(example) for example in PAPER_SETTINGS),
+        TEPCClassifier(),
         TEPCTransformer(geometry="spatial"),
         TEPCTransformer.from_preset("proteins"),
         make_pipeline(TEPCTransformer(output="trajectories"), TrajectoryClassifier()),
@@ -151,6 +158,47 @@ def test_every_default_choice_is_a_valid_setting(start):
         for choice in choices:
             features = TEPCTransformer(**start | {name: choice}).fit_transform(POINTS[:30, :3])
             assert np.isfinite(features).all()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        quick(spectral_radius=0, ridge=1e-4, noise_scale=0.9, random_state=0),
+        NoiseTransitionRC.from_paper("double well", n_units=20, random_state=0),
+        TEPCTransformer(),
+        TEPCTransformer(geometry="spatial"),
+        TEPCClassifier(),
+    ],
+    ids=["unconnected", "paper", "samples", "spatial", "classifier"],
+)
+def test_every_setting_of_the_default_space_changes_the_result(model):
+    table = np.random.default_rng(0).normal(size=(60, 3 if "spatial" in repr(model) else 40))
+
+    def result(**change):
+        changed = clone(model).set_params(**change)
+        if isinstance(model, NoiseTransitionRC):
+            return changed.fit(WELL[:3000]).sample(20)
+        changed.fit(table, np.r_[0, 1, 0, 1, np.full(56, -1)])
+        return getattr(changed, "transform", getattr(changed, "predict_proba", None))(table)
+
+    space, start = Space(default_space(model), model), result()
+    for name in space.names:
+        other = space.settings({name: space.sweep(name, 3)[0]})[name]
+        assert not np.array_equal(result(**{name: other}), start), name
+
+
+@pytest.mark.parametrize("system", ["double_well", "measured_well"])
+def test_connections_are_searched_only_where_the_data_has_memory(system):
+    X = getattr(systems, system)(6000, random_state=0)[0]
+    result = tune(quick(), X, n_trials=2, scoring=lambda model, X: 0.0, cv=2)
+    searched = result.study_.trials[1].params
+    assert ("spectral_radius" in searched) == ("degree" in searched) == (system == "measured_well")
+    assert "input_scaling" in searched and set(result.best_params_) == set(default_space(quick()))
+
+
+def test_what_a_forced_fit_chooses_itself_is_searched_only_if_it_was_given():
+    assert "leak_rate" not in default_space(NoiseTransitionRC(noise="reservoir"))
+    assert "leak_rate" in default_space(NoiseTransitionRC(noise="reservoir", leak_rate=0.3))
 
 
 def test_memory_stays_flat_over_100_trials():
