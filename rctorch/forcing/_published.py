@@ -53,8 +53,31 @@ PUBLISHED_SETTINGS = {
 class PublishedMethod:
     """A slow reservoir fitted to ``training``, ``(T,)`` or ``(T, d)``, in its raw units.
 
-    This is the paper's method for coloured noise (its Figure 3), kept for comparison. ``example``
-    names one of ``PUBLISHED_SETTINGS``. ``NoiseTransitionRC(noise="reservoir")`` forecasts better.
+    This is the paper's method for coloured noise (its Figure 3), kept for comparison.
+    ``NoiseTransitionRC(noise="reservoir")`` forecasts better. The slow reservoir predicts
+    ``ũ[t+1]``, a second one learns the noise ``η[t] = u[t] - ũ[t]`` from its own past, and a
+    forecast is the sum of the two.
+
+    Parameters
+    ----------
+    training : array of shape (T,) or (T, d)
+        One recording without gaps.
+    example : "Lorenz-63", "Lorenz-96" or "mixed-frequency"
+        Names one of ``PUBLISHED_SETTINGS``.
+    random_state : int
+        Seeds the slow reservoir.
+
+    References
+    ----------
+    Lin, Lu, Di and Tang, Nature Communications (2024), doi:10.1038/s41467-024-50905-w.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.forcing import PublishedMethod
+    >>> x = systems.lorenz63_well(700, random_state=0)[0]
+    >>> PublishedMethod(x, "Lorenz-63").forecast(x, 5, n_replicates=2).shape
+    (2, 5, 1)
     """
 
     def __init__(self, training: ArrayLike, example: str, random_state: int = 0) -> None:

@@ -22,7 +22,16 @@ class ForcedSystem(System):
     The field writes the state's derivative into ``rates``. The hidden variables run 1/epsilon²
     times faster than the clock. Only their start is random: it is normal, with ``hidden_mean``
     and ``hidden_deviation``, and has four of their time units to reach the attractor. The solver
-    is the fourth-order 3/8 rule, with steps of at most ``longest_step`` of those units.
+    is the fourth-order 3/8 rule, with steps of at most ``longest_step`` of those units. The
+    other fields are those of ``System``, and ``parameters`` must include ``epsilon``.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> systems.lorenz63_well
+    lorenz63_well(tilt=0, psi=0.08, epsilon=0.5, dt=0.01)
+    >>> systems.lorenz63_well(500, 2, random_state=0).shape
+    (2, 500, 1)
     """
 
     hidden_mean: tuple[float, ...] | float

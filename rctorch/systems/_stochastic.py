@@ -13,7 +13,22 @@ class StochasticSystem(System):
     """A system defined by one step: ``equation(state, normals, dt, *parameters)``.
 
     The step changes ``state`` in place, using ``n_normals`` fresh standard normal numbers. It is
-    compiled by numba. Hidden variables start at zero.
+    compiled by numba. Hidden variables start at zero. The other fields are those of ``System``.
+
+    Examples
+    --------
+    >>> from rctorch.systems import StochasticSystem
+    >>> def decay(x, normals, dt, noise):
+    ...     x[0] += -x[0] * dt + (2 * noise * dt) ** 0.5 * normals[0]
+    >>> system = StochasticSystem(
+    ...     equation=decay,
+    ...     dt=0.5,
+    ...     start=(1.0,),
+    ...     parameters={"noise": 0.1},
+    ...     find_states=lambda **_: [0],
+    ... )
+    >>> system(3, noise=0.0).ravel().tolist()
+    [1.0, 0.5, 0.25]
     """
 
     n_normals: int = 1

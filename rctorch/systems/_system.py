@@ -18,12 +18,26 @@ class System:
 
     Attributes
     ----------
-    equation : the definition of the dynamics; its docstring states them.
-    dt : time between two rows.
-    start : the first row, ``(d,)``.
-    parameters : the values that ``equation`` takes last, by name and in order.
-    find_states : gives the stable states from the parameters.
-    n_hidden : the number of variables that follow the ``d`` observed ones.
+    equation : callable
+        The definition of the dynamics. Its docstring states them.
+    dt : float
+        The time between two rows.
+    start : tuple of float
+        The first row, ``(d,)``.
+    parameters : dict
+        The values that ``equation`` takes last, by name and in order.
+    find_states : callable
+        Gives the stable states from the parameters.
+    n_hidden : int
+        The number of variables that follow the ``d`` observed ones.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> systems.double_well(1000, 3, random_state=0).shape
+    (3, 1000, 1)
+    >>> systems.double_well.variant(tilt=0.25).stable_states.round(2).tolist()
+    [[-1.11], [0.84]]
     """
 
     equation: Callable[..., None]
@@ -60,11 +74,22 @@ class System:
         random_state: Any = None,
         **changes: Any,
     ) -> np.ndarray:
-        """Simulate independent paths, as a float64 array ``(n_replicates, n_steps, d)``.
+        """Simulate independent paths.
 
-        Row 0 is ``start``: one point, or one for each path. ``random_state`` is a seed or a NumPy
-        generator. Other keywords change parameters, as in ``variant``. In a system with random
-        noise, a parameter may also follow a protocol: a sequence with a value for each row.
+        Parameters
+        ----------
+        n_steps, n_replicates : int
+            The rows of each path, and the number of paths.
+        start : array of shape (d,) or (n_replicates, d), optional
+            Row 0.
+        random_state : int or numpy.random.Generator, optional
+        **changes : float or array of shape (n_steps,)
+            Other parameters, as in ``variant``. In a system with random noise, a parameter may
+            follow a protocol, whose entry ``t`` drives the step from row ``t``.
+
+        Returns
+        -------
+        float64 array of shape (n_replicates, n_steps, d)
         """
         check_number("n_steps", n_steps, 1, integer=True)
         check_number("n_replicates", n_replicates, 1, integer=True)

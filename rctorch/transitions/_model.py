@@ -25,11 +25,33 @@ _FAR_OUTSIDE = 0.25  # of the training range
 
 
 class TransitionModel(PathModel):
-    """The slow model and its noise.
+    """The path model of wells: a slow model in a closed loop, and its noise.
 
-    ``start_values`` ``(S, d)`` and ``start_states`` ``(S, N)`` are moments spread over the training
-    data, so that a path from a random one is stationary from its first step. ``response`` is what
-    controls do, if it was fitted with any.
+    ``u[t+1] = ũ[t+1] + c G + noise_scale s(c) η[t+1]``, where the reservoir predicts ``ũ``, and
+    ``η`` is a recorded residual. Without controls ``c``, there is no push ``c G``, and ``s`` is 1.
+    Its starts are the values ``(B, d)`` and the reservoir's states ``(B, N)``.
+
+    Parameters
+    ----------
+    loop : ClosedLoop
+    start_values, start_states : tensors of shape (S, d) and (S, N)
+        Moments spread over the training data. A path from a random one is stationary from its
+        first step.
+    noise_scale : float
+    n_residuals : int
+        The number of steps that it was learned from.
+    response : ControlResponse, optional
+        Gives ``c G`` and ``s(c)``.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> from rctorch.transitions import TransitionModel
+    >>> x = systems.double_well(10_000, random_state=0)
+    >>> module = NoiseTransitionRC(random_state=0).fit(x).module_
+    >>> TransitionModel.from_state_dict(module.state_dict()).simulate(2, 50, seed=0).shape
+    (2, 50, 1)
     """
 
     can_refit = True

@@ -56,6 +56,14 @@ def test_noise_free_paths_return_to_the_stable_states(name):
     np.testing.assert_allclose(paths[:, -1], states, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["double well", "inertial", "measurement noise"])
+def test_a_parameter_follows_its_protocol_from_the_right_row(name):
+    system, tilts = CATALOGUE[name], np.repeat([0.0, 0.3], 40_000)
+    steady, stepped = (system(80_000, tilt=tilt, random_state=0)[0] for tilt in (0.0, tilts))
+    assert np.flatnonzero(~np.isclose(steady, stepped, rtol=0, atol=1e-6))[0] == 40_001
+    assert (stepped[45_000:] < 0).mean() > 0.75
+
+
 def test_the_limit_cycle_keeps_turning_beside_a_fixed_point():
     paths = systems.limit_cycle(60_000, 2, start=[[-1.4, 0], [1.2, 0]], noise=0.0)
     cycle, point = paths[:, -20_000:]
@@ -210,6 +218,8 @@ def test_a_users_forced_system_converges_at_fourth_order():
         ({"n_replicates": 1.5}, ValueError, "n_replicates"),
         ({"rotation": 1.0}, TypeError, "tilt, noise, speed, dt"),
         ({"noise": -1.0}, ValueError, "noise"),
+        ({"noise": np.linspace(-1, 1, 100)}, ValueError, "noise"),
+        ({"tilt": np.zeros(99)}, ValueError, "each of the 100 rows"),
         ({"start": [0.0, 1.0]}, ValueError, "start"),
         ({"start": np.nan}, ValueError, "start"),
         ({"dt": 1.0}, ValueError, "Lower dt"),
