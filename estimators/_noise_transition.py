@@ -207,6 +207,14 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         return Kinetics(self.stable_states_, self._dwells, self.dt, self.cores_.window)
 
     @property
+    def dt_(self) -> float:
+        return self.dt
+
+    @property
+    def labeller_(self) -> Cores:
+        return self.cores_
+
+    @property
     def forecast_horizon_(self) -> float:
         check_is_fitted(self)
         return self.dt * float(self.module_.horizon)
