@@ -86,7 +86,7 @@ def _oscillator_space(model: TEPCTransformer | TEPCClassifier) -> dict[str, Any]
         space["metric"] = _choices(model.metric, "euclidean", "cosine", "correlation")
         space["n_components"] = _choices(model.n_components, 10, 20, 30, 60)
     if isinstance(model, TEPCClassifier):
-        return space | {"n_neighbors": _choices(model.n_neighbors, 5, 10, 20, 40)}
+        return space | {"n_neighbors": _choices(model.n_neighbors, 5, 8, 15, 30)}
     if "n_components" in space:
         space["n_components"] = _choices(*space["n_components"], None)
     if used.filtration in _SCALES and is_auto(model.n_replicas):
