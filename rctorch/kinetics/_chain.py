@@ -19,6 +19,8 @@ N_FOLDS = 4
 LEAST_VARIANCE = 1e-6  # of the whole signal's, so that a level with no noise has a density
 _PRIOR_STEPS = 0.02  # added to the count of every transition
 _PRIOR_SAMPLES = 10  # of the pooled variance, added to each state's own
+_SLOW = slice(N_LAGS + 1, N_NOISE)  # the features that follow a baseline
+_BRIEF_DWELL, _WIDEST_BRIEF = 8, 1.5  # in samples; in typical deviations
 _MOST_BLUR = 0.1  # a jump at a uniformly random moment within a sample has 1/12
 _OUTLIER_SHARES = 1e-5, 0.02
 
@@ -74,7 +76,7 @@ class Chain:
     def n_parameters(self) -> float:
         """Transitions that never happen are not counted."""
         n_links = np.count_nonzero(self.occupancy[:, None] * self.transitions > 1e-5)
-        return 2 * self.levels.size + n_links - len(self.levels)
+        return float(2 * self.levels.size + n_links - len(self.levels))
 
     def tables(self) -> _filter.Tables:
         n_states, n_columns = self.levels.shape
@@ -116,7 +118,7 @@ class Chain:
     def updated(self, sums: Floats, plain: bool = False) -> "Chain":
         """The M-step: exact for the transitions, and one step of Fisher scoring for the rest.
 
-        A ``plain`` step leaves the memory and the blur as they are.
+        A ``plain`` step leaves the memory and the blur as they are, and gives all states one width.
         """
         n_states, n_columns = self.levels.shape
         counts, inliers, outliers = sums[: _filter.N_SHARED, :n_states, :n_states]
@@ -127,25 +129,39 @@ class Chain:
         precisions = inliers / self.step_variances
         variances, blur = self._updated_variances(inliers, squares)
         counts = counts + _PRIOR_STEPS
-        slow = slice(N_LAGS + 1, N_NOISE)
-        wander = np.einsum(
-            "ci,cij,cj->c", self.weights[:, slow], moments[:, slow, slow], self.weights[:, slow]
+        occupancy = counts.sum(axis=1) / counts.sum()
+        # A brief, wide state could stand in for several levels that flicker.
+        typical = np.quantile(variances, 0.5, axis=0, weights=occupancy, method="inverted_cdf")
+        is_brief = counts.diagonal() < (1 - 1 / _BRIEF_DWELL) * counts.sum(axis=1)
+        variances[is_brief] = np.minimum(variances[is_brief], _WIDEST_BRIEF**2 * typical)
+        offset, wander = self._baseline(
+            moments / (precisions.sum(axis=(1, 2)) + 1e-9)[:, None, None]
         )
-        wander /= (precisions.sum(axis=(1, 2)) + 1e-9) * (
-            1 - self.weights[:, : N_LAGS + 1].sum(axis=1).clip(0, 0.9)
-        ) ** 2
+        change = self._level_change(precisions, pulls, moments, trails)
+        # As far as the baseline is followed, nothing else ties the levels to its mean.
+        change += (offset - occupancy @ change) * self.weights[:, _SLOW].sum(axis=1).clip(0, 1)
         return replace(
             self,
-            levels=self.levels + self._level_change(precisions, pulls, moments, trails),
-            variances=variances,
+            levels=self.levels + change,
+            variances=np.broadcast_to(occupancy @ variances, variances.shape)
+            if plain
+            else variances,
             transitions=counts / counts.sum(axis=1, keepdims=True),
-            occupancy=counts.sum(axis=1) / counts.sum(),
+            occupancy=occupancy,
             weights=self.weights
             + (0 if plain else self._weight_change(precisions, pulls, moments)),
             blur=self.blur if plain else blur,
-            wander=self.wander if plain else wander.clip(0, 1),
+            wander=self.wander if plain else wander,
             outliers=float(np.clip(outliers.sum() / counts.sum(), *_OUTLIER_SHARES)),
         )
+
+    def _baseline(self, moments: Floats) -> tuple[Floats, Floats]:
+        """The mean of the noise, and the variance of the part that the slow averages follow."""
+        means, weights = moments[:, _filter.MEANS, _SLOW], self.weights[:, _SLOW]
+        covariance = moments[:, _SLOW, _SLOW] - means[:, :, None] * means[:, None]
+        wander = np.einsum("ci,cij,cj->c", weights, covariance, weights)
+        fresh = 1 - self.weights[:, : _SLOW.start].sum(axis=1).clip(0, 0.9)
+        return means[:, 0], (wander / fresh**2).clip(0, 1)
 
     def level_information(self, sums: Floats) -> Floats:
         """The Fisher information of the levels if the states were known, ``(d, K, K)``."""
@@ -168,7 +184,7 @@ class Chain:
         self, precisions: Floats, pulls: Floats, moments: Floats, trails: Floats
     ) -> Floats:
         gradient = self.slopes[:, :1] * pulls.sum(axis=1) + self.slopes[:, 1:2] * pulls.sum(axis=2)
-        gradient += moments[:, N_FEATURES + 2, : len(self.levels)]
+        gradient += moments[:, _filter.TRAIL_PULLS, : len(self.levels)]
         information = self._information(precisions, trails)
         change = np.linalg.solve(information, gradient[..., None])[..., 0].T
         return change.clip(-0.5, 0.5)
@@ -177,7 +193,7 @@ class Chain:
         gram = moments[:, : N_FEATURES + 1, : N_FEATURES + 1].copy()
         gram[:, :, -1] = gram[:, -1]
         gram[:, -1, -1] = (precisions * self.jumps**2).sum(axis=(1, 2))
-        gradient = moments[:, N_FEATURES + 1, : N_FEATURES + 1].copy()
+        gradient = moments[:, _filter.FEATURE_PULLS, : N_FEATURES + 1].copy()
         gradient[:, -1] = (pulls * self.jumps).sum(axis=(1, 2))
         # A standard normal prior on each weight, and a little damping.
         diagonal = 1 + 1e-5 * np.diagonal(gram, axis1=1, axis2=2)[:, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ Floats = NDArray[np.floating]
 FEWEST_FOR_LEVELS = 100  # steps between neighbouring samples
 _SEARCHED, _REFINED = 32_000, 2**17  # samples of a track
 _WORTH_SEARCHING = 15.0  # nats by which too many states must beat the smooth model in sample
+_FEWER = 0.75  # the chain's count over that of cores, below which it wins a tie
 _N_PIECES = 4
 
 
@@ -58,13 +60,24 @@ def choose_labeller(series: Series, circles: Sequence[int], request: Request) ->
         return Choice(_refined(series, view, search.run(), request))
     smooth = fit_smooth(track)
 
+    @cache
     def wells() -> Choice:
         return find_wells(series, request.states, request.n_states, view, smooth.bend)
 
     if request.method == "wells":
         return wells()
+
+    def counts_noise(levels: int) -> bool:
+        """Each method overcounts where it is wrong: cores count noise, and a chain recrossings."""
+        return 0 < levels < _FEWER * wells().labeller.dwells(part).n_transitions
+
     if max(fit.likelihood for fit in search.openings) < smooth.scores.sum() + _WORTH_SEARCHING:
-        return wells()
+        two = Candidate(search.openings[0])
+        if not (
+            two.fit.likelihood > smooth.scores.sum() - 3 * len(smooth.scores) ** 0.5
+            and counts_noise(round(two.n_changes))
+        ):
+            return wells()
     best = search.run()
     if best.n_levels == 1:
         return wells()
@@ -79,11 +92,9 @@ def choose_labeller(series: Series, circles: Sequence[int], request: Request) ->
     levels = _refined(series, view, best, request)
     if gain > 2 * error and len(levels.centres) > 1:
         return Choice(levels)
-    # A tie. Each method overcounts where it is wrong: cores count noise, and a chain recrossings.
-    other = wells()
-    counts = [one.dwells(part).n_transitions for one in (levels, other.labeller)]
-    is_better = counts[0] <= counts[1] or (len(other.labeller.centres) == 1 and gain > 0)
-    return Choice(levels) if counts[0] and is_better else other
+    n_changes = levels.dwells(part).n_transitions
+    is_only_finder = gain > 0 and n_changes > 0 and len(wells().labeller.centres) == 1
+    return Choice(levels) if is_only_finder or counts_noise(n_changes) else wells()
 
 
 def _refined(series: Series, view: View, found: Candidate, request: Request) -> Levels:

@@ -35,6 +35,8 @@ COUNTS, INLIERS, OUTLIERS = range(3)
 # And for each column: Σ r², Σ r / σ², the features' moments, and those of the levels' history.
 N_SHARED, N_PER_COLUMN = 3, 4
 SQUARES, PULLS, MOMENTS, TRAILS = range(N_PER_COLUMN)
+# The rows of MOMENTS after those of the features and the jump.
+FEATURE_PULLS, TRAIL_PULLS, MEANS = range(N_FEATURES + 1, N_FEATURES + 4)
 _N_TRAILS = N_NOISE - 1
 
 
@@ -266,7 +268,8 @@ def _gather_moments(t: int, fold: int, n_states: int, tables: Tables, work: Scra
                 value = repeat(work.histories, past + feature * WIDTH)
                 _add(sums, squares + MOMENTS, feature, weighted * value)
             _add(sums, squares + MOMENTS, N_FEATURES, features * jump)
-            _add(sums, squares + MOMENTS, N_FEATURES + 1, features * own_pull)
+            _add(sums, squares + MOMENTS, MEANS, weighted)
+            _add(sums, squares + MOMENTS, FEATURE_PULLS, features * own_pull)
             pull, precision = pull + own_pull, precision + own_precision
         # A level also acts through the history, which is followed here on average only.
         trail = now * 0.0
@@ -280,7 +283,7 @@ def _gather_moments(t: int, fold: int, n_states: int, tables: Tables, work: Scra
         store(work.merged, 0, trail * precision)
         for state in range(n_states):
             _add(sums, squares + TRAILS, state, mixed * work.merged[state])
-        _add(sums, squares + MOMENTS, N_FEATURES + 2, trail * pull)
+        _add(sums, squares + MOMENTS, TRAIL_PULLS, trail * pull)
     store(trails, 2 * WIDTH, load(trails, WIDTH))
     store(trails, WIDTH, earlier)
     for index in range(len(AVERAGING_RATES)):

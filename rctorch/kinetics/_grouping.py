@@ -12,7 +12,8 @@ Floats = NDArray[np.floating]
 Integers = NDArray[np.int64]
 
 _VISIT_EVIDENCE = 2.0  # nats that a visit must give for its level over another
-_NO_MEMORY, _SHORT_MEMORY = 2.0, 10.0  # odds of staying over swapping
+_NO_MEMORY = 2.0  # the odds of staying over swapping
+_BRIEF, _RARE = 5.0, 0.25  # in samples; of the other state's occupancy
 _OVERLAPPING = 2.8  # deviations between two states within which their density hardly dips
 _EDGE_SAMPLES, _EDGE_CONTRAST = 2.5, 3.0
 
@@ -46,7 +47,12 @@ def group_states(chain: Chain) -> Integers:
     groups = np.arange(len(chain.levels))
     while groups.any():
         pooled = Pooled.of(chain, groups)
-        pair = _coinciding(pooled) or _swapping(pooled) or _passed_through(pooled)
+        pair = (
+            _coinciding(pooled)
+            or _swapping(pooled)
+            or _in_a_tail(pooled)
+            or _passed_through(pooled)
+        )
         if pair is None:
             break
         groups = np.unique(np.where(groups == pair[0], pair[1], groups), return_inverse=True)[1]
@@ -65,8 +71,7 @@ def _coinciding(pooled: Pooled) -> tuple[int, int] | None:
     """Two states that differ in lifetime or width, and not in position: the parts of a burst."""
     squares, widths = _separations(pooled)
     evidence = squares / 2 * np.minimum.outer(pooled.dwells, pooled.dwells)
-    alike = np.where((evidence < _VISIT_EVIDENCE) | (squares < widths), squares, np.inf)
-    return divmod(int(alike.argmin()), len(alike)) if np.isfinite(alike.min()) else None
+    return _closest(squares, (evidence < _VISIT_EVIDENCE) | (squares < widths))
 
 
 def _swapping(pooled: Pooled) -> tuple[int, int] | None:
@@ -74,9 +79,19 @@ def _swapping(pooled: Pooled) -> tuple[int, int] | None:
     flows, stays, own = pooled.flows, pooled.flows.diagonal(), np.arange(len(pooled.flows))
     partners = (flows + flows.T - 2 * np.diag(stays)).argmax(axis=1)
     odds = stays * stays[partners] / (flows[own, partners] * flows[partners, own])
-    overlapping = _separations(pooled)[0][own, partners] < _OVERLAPPING**2
-    odds /= np.where(overlapping, _SHORT_MEMORY, _NO_MEMORY)
-    return (int(odds.argmin()), int(partners[odds.argmin()])) if odds.min() < 1 else None
+    return (int(odds.argmin()), int(partners[odds.argmin()])) if odds.min() < _NO_MEMORY else None
+
+
+def _in_a_tail(pooled: Pooled) -> tuple[int, int] | None:
+    """A brief, rare state, and the common one whose noise reaches it."""
+    squares, occupancy = _separations(pooled)[0], pooled.flows.sum(axis=1)
+    is_minor = (pooled.dwells[:, None] < _BRIEF) & (occupancy[:, None] < _RARE * occupancy)
+    return _closest(squares, is_minor & (squares < _OVERLAPPING**2))
+
+
+def _closest(squares: Floats, allowed: NDArray[np.bool_]) -> tuple[int, int] | None:
+    cell = int(np.where(allowed, squares, np.inf).argmin())
+    return divmod(cell, len(squares)) if allowed.any() else None
 
 
 def _passed_through(pooled: Pooled) -> tuple[int, int] | None:

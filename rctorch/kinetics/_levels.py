@@ -11,6 +11,7 @@ from rctorch._backend import WIDTH, serial_blas
 from rctorch.kinetics._chain import Chain, Track, run_filter
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._grouping import Pooled
+from rctorch.kinetics._hum import hum_of
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._view import Grid, View
@@ -103,6 +104,21 @@ class Levels(Labeller):
             labels = self.read(self.view.without_hum(grid).track(stride)).labels
             return self.view.without_hum(grid, self.ideal(grid.spread(labels, stride)))
 
+    def without_hum(self, series: Series) -> Series:
+        """A compact copy of ``series`` with the hum taken out of its columns."""
+        series = series.compact()
+        if not len(self.view.lines):
+            return series
+        jumps = self.centres[self.labels(series)]
+        grid = Grid.of(replace(series, values=series.values - jumps))
+        return replace(
+            series, values=series.values - hum_of(grid.series, self.view.lines)[grid.places]
+        )
+
+    def per_sample_transitions(self) -> Floats:
+        """The hidden chain's transition matrix for one sample, whatever the stride."""
+        return _root(self.chain.transitions, self.view.stride)
+
     def ideal(self, labels: NDArray[np.integer]) -> Floats:
         """The level of each label, in the chain's columns."""
         return Pooled.of(self.chain, self.groups, len(self.centres)).positions[labels]
@@ -176,10 +192,16 @@ class Levels(Labeller):
         if stride > 1:
             visited = total + 1e-9 * np.eye(len(total))
             coarse = visited / visited.sum(axis=1, keepdims=True)
-            fine = fractional_matrix_power(coarse, 1 / stride).real.clip(0)
+            fine = _root(coarse, stride)
             transitions *= stride * fine / (coarse + 1e-12)
             information *= min(1, (total.sum() - total.trace() + 1) / (transitions.sum() + 1))
         return Tally(transitions.round(4), stride * steps.sum(axis=2), information)
+
+
+def _root(transitions: Floats, degree: int) -> Floats:
+    """The transition matrix that gives ``transitions`` in ``degree`` steps, as nearly as any does."""
+    root = fractional_matrix_power(transitions, 1 / degree).real.clip(0)
+    return root / root.sum(axis=1, keepdims=True)
 
 
 def _thinned(track: Track) -> Track:

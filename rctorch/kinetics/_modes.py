@@ -81,6 +81,7 @@ def _modes(points: Floats, steps: Floats, samples: Floats, shallow: bool = False
         top, *faint = _clear_peaks(counts, sharp, np.append(_SHALLOWEST, _DEPTHS))
         peaks += [peak for peak in faint if abs(peak - top) * bandwidth > _FAR * per_unit][:1]
     positions = [corner + (_summit(sharp, peak) + 0.5) / per_unit for peak in peaks]
+    positions = list({tuple(position): position for position in positions}.values())
     return np.array([_lift(points - position, samples) for position in positions])
 
 

@@ -1,6 +1,6 @@
 """Find the hidden chain of a track: begin with too many states, and merge them one by one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -17,7 +17,8 @@ from rctorch.kinetics._grouping import group_states, pooled_counts
 Integers = NDArray[np.int64]
 
 _FIRST_STATES = 12
-_HIGHEST_PRICE, _PRICE_SHARE = 1.5, 0.3  # nats for a change of level; of what the average one earns
+_HIGHEST_PRICE, _BRIEF_PRICE = 1.5, 0.5  # nats for a change of level
+_PRICE_SHARE = 0.55  # of what the average change earns
 _BASELINE_WINDOW = 1500
 _MOST_ROUNDS = 3
 _PROMISING = 0.15  # of the best opening's gain, by which another may fall short of it
@@ -74,14 +75,14 @@ class Search:
             levels = _proposals.spread_levels(on, n_states)
             fit = _proposals.first_chain(on, levels, leaving, memory).fit_to(on)
             if not memory:
-                fit = fit.improved(on, 6 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
+                fit = fit.improved(on, 10 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
             if on is not track:
                 following = np.zeros_like(fit.chain.weights)
                 following[:, N_NOISE - 2] = 1
                 fit = replace(fit.chain, weights=following).fit_to(track)
             return fit.improved(track, 5 if memory else 3, 5 * self.tolerance)
 
-        plans = [(track, many, 0.3, 0.0), (track, many, 0.03, 0.7), (track, 2, 0.03, 0.0)]
+        plans = [(track, 2, 0.03, 0.0), (track, many, 0.3, 0.0), (track, many, 0.03, 0.7)]
         if (level := _without_baseline(track)) is not None:
             plans.append((level, many, 0.3, 0.0))
         return in_threads(lambda plan: opened(*plan), plans)
@@ -112,12 +113,11 @@ class Search:
 
     def resume(self, chain: Chain) -> Candidate:
         """Refine a chain that was found on a part of the track, with a level more or less."""
-        self.found = [self.single]
-        start = self._polished(Candidate(chain.fit_to(self.track)))
+        self.found = [self.single, Candidate(chain.fit_to(self.track))]
+        start = self._polished(self.found[-1])
         for _ in range(_MOST_ROUNDS):
-            wider = _proposals.extended(
-                start.chain, _proposals.unexplained(start.chain, self.track)
-            )
+            places = _proposals.unexplained(start.chain, self.track)
+            wider = _proposals.extended(start.chain, places)
             fewest = max(2, start.n_states - 1)
             self._explore(
                 [partial(self._grow, start, wider), partial(self._descend, start.fit, fewest)]
@@ -125,23 +125,32 @@ class Search:
             before, start = start, self.best()
             if start.n_levels == before.n_levels:
                 break
-        return Candidate(start.fit.improved(self.track, 20, self.tolerance / 20))
+        return start if start is before else self._polished(start)
 
     def best(self) -> Candidate:
         """The most evidence, once each change of level has paid its price.
 
         Any real recording is fitted a little better by more states. Those are levels only if the
-        changes between them earn a fair part of what the average change does.
+        changes between them earn a fair part of what the average change does. Further brief visits
+        to the same levels pay less.
         """
-        ranked = sorted(self.found, key=lambda c: c.evidence)
-        finalists = {candidate.n_levels: candidate for candidate in ranked}
-        if self.n_levels:
-            return finalists[min(finalists, key=lambda n: abs(n - 0.1 - (self.n_levels or 0)))]
-        earned = (ranked[-1].fit.likelihood - self.single.fit.likelihood) / (
-            ranked[-1].n_changes + 1
-        )
-        price = np.clip(_PRICE_SHARE * earned, 0, _HIGHEST_PRICE)
-        return max(finalists.values(), key=lambda c: c.evidence - price * c.n_changes)
+
+        def winner(candidates: Iterable[Candidate], price: float) -> Candidate:
+            return max(candidates, key=lambda c: c.evidence - price * c.n_changes)
+
+        top = winner(self.found, _BRIEF_PRICE / 2)
+        top = top if top.n_levels > 1 else winner(self.found, 0)
+        earned = (top.fit.likelihood - self.single.fit.likelihood) / (top.n_changes + 1)
+        price = float(np.clip(_PRICE_SHARE * earned, 0, _HIGHEST_PRICE))
+        finalists = {
+            n_levels: winner(
+                (c for c in self.found if c.n_levels == n_levels), min(price, _BRIEF_PRICE)
+            )
+            for n_levels in sorted({c.n_levels for c in self.found})
+        }
+        if wanted := self.n_levels:
+            return finalists[min(finalists, key=lambda n: abs(n - 0.1 - wanted))]
+        return winner(finalists.values(), price)
 
     def _polished(self, candidate: Candidate) -> Candidate:
         self.found.append(Candidate(candidate.fit.improved(self.track, 10, self.tolerance / 2)))
