@@ -105,7 +105,7 @@ def _refined(series: Series, view: View, found: Candidate, request: Request) -> 
     ideal = levels.ideal(grid.spread(labels, view.stride))
     view = replace(view, lines=find_lines(grid.with_values(grid.series.values - ideal).series))
     track = view.without_hum(grid, ideal).track(view.stride)
-    found = Search(track, request.n_states).resume(found.chain)
+    found = Search(track, request.n_states).resume(found.chain, len(track.values) > _SEARCHED)
     if request.states is not None:
         return _at_states(found, track, view, request.states)
     chain, groups = found.chain, found.groups

@@ -44,6 +44,14 @@ class Labeller(ABC):
             self.labels(series)
         ]
 
+    def without_hum(self, series: Series) -> Series:
+        """A compact copy of ``series``, less any hum that the labeller allows for."""
+        return series.compact()
+
+    def doubts(self, counted: Kinetics) -> list[str]:
+        """In words, why the rates that it has ``counted`` may be wrong."""
+        return []
+
     def loosened(self) -> "Labeller":
         """One that still labels a sample when its state has moved a little."""
         return self

@@ -22,7 +22,8 @@ Integers = NDArray[np.int64]
 
 _SAMPLES = 2**18  # on which the rates are iterated
 _MOST_STEPS, _SETTLED = 12, 0.05  # in standard errors
-_LEAST_INFORMATION = 0.05
+_TOO_FAST, _LITTLE_INFORMATION = 0.15, 0.2
+_LEAST_INFORMATION, _UNSEEN = 0.05, 0.8
 
 
 class Reading(NamedTuple):
@@ -70,6 +71,19 @@ class Levels(Labeller):
         }
         found = ", ".join(text for text, applies in allowances.items() if applies)
         return "a hidden Markov model of levels" + f", with {found}" * bool(found)
+
+    def doubts(self, counted: Kinetics) -> list[str]:
+        if self.view.stride > 1 and counted.rate * counted.dt * self.view.stride > _TOO_FAST:
+            return [
+                f"The dwells of X are hardly longer than the {self.view.stride} samples over which "
+                "it was filtered, so levels may be merged and the rate too low. Filter it less."
+            ]
+        if counted.information < _LITTLE_INFORMATION:
+            return [
+                "Noise hides most transitions of X, so the rate rests on the assumption that "
+                "dwells are exponential. Quote its interval, and record with less noise if you can."
+            ]
+        return []
 
     def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
         """The expected changes of level, with the chain's rates estimated anew on ``series``."""
@@ -193,7 +207,8 @@ class Levels(Labeller):
             visited = total + 1e-9 * np.eye(len(total))
             coarse = visited / visited.sum(axis=1, keepdims=True)
             fine = _root(coarse, stride)
-            transitions *= stride * fine / (coarse + 1e-12)
+            # A filter smears a brief visit, so some of those between two readings were seen.
+            transitions *= (stride * fine / (coarse + 1e-12)) ** _UNSEEN
             information *= min(1, (total.sum() - total.trace() + 1) / (transitions.sum() + 1))
         return Tally(transitions.round(4), stride * steps.sum(axis=2), information)
 

@@ -35,7 +35,6 @@ Floats = NDArray[np.floating]
 
 _SAMPLES_FOR_WIDTHS = 200_000
 _FEW_TRANSITIONS = 10
-_LITTLE_INFORMATION = 0.2
 
 
 class FitWarning(UserWarning):
@@ -91,11 +90,8 @@ class Prepared:
                 f"anything from {low:.2g} to {high:.2g}. Record for longer, or pass several "
                 "recordings together."
             )
-        elif counted.information < _LITTLE_INFORMATION:
-            messages.append(
-                "Noise hides most transitions of X, so the rate rests on the assumption that "
-                "dwells are exponential. Quote its interval, and record with less noise if you can."
-            )
+        else:
+            messages += self.labeller.doubts(counted)
         if self.drift.is_drifting:
             messages.append(
                 f"X is drifting: {', and '.join(self.drift.findings)}. Positions and rates are "

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.cluster.vq import vq
 from scipy.special import xlogy
 
@@ -153,12 +154,13 @@ def split_in_time(chain: Chain) -> Chain:
     return _with_lifetimes(*_doubled(chain), 5)
 
 
-def extended(chain: Chain, levels: Floats) -> Chain:
-    """With rare states at ``levels``, each entered from its nearest state."""
+def extended(chain: Chain, levels: Floats, dwell: float = 2) -> Chain:
+    """With rare states at ``levels``, each entered from its nearest state for ``dwell``."""
     n_states, levels = len(chain.levels), levels[: MOST_STATES - len(chain.levels)]
     nearest, new = vq(levels, chain.levels)[0], n_states + np.arange(len(levels))
     flows = np.pad(chain.occupancy[:, None] * chain.transitions, (0, len(levels))) + 1e-9
-    flows[new, nearest] = flows[nearest, new] = flows[new, new] = 0.01 * chain.occupancy[nearest]
+    flows[new, nearest] = flows[nearest, new] = 0.02 * chain.occupancy[nearest] / dwell
+    flows[new, new] = flows[new, nearest] * (dwell - 1)
     return replace(
         chain,
         levels=np.vstack([chain.levels, levels]),
@@ -168,12 +170,14 @@ def extended(chain: Chain, levels: Floats) -> Chain:
     )
 
 
-def unexplained(chain: Chain, track: Track) -> Floats:
-    """Two places that lie far from every state, and that pairs of samples visit."""
+def with_unexplained(chain: Chain, track: Track, dwell: int) -> Chain:
+    """With states at two places that lie far from all others, where ``dwell`` samples stay."""
     known = track.values[~np.isnan(track.values[:, 0])].astype(np.float64)
-    distances = vq(known, chain.levels)[1]
-    lasting = np.minimum(distances[1:], distances[:-1])
-    farthest = np.argpartition(-lasting, min(40, len(lasting) - 1))[:40]
-    points = known[farthest[np.argsort(-lasting[farthest], kind="stable")]]
+    means = ndimage.uniform_filter1d(known, dwell // 2, axis=0)
+    lasting = ndimage.minimum_filter1d(vq(means, chain.levels)[1], dwell)
+    n_places = min(20 * dwell, len(lasting) // 8)
+    farthest = np.argpartition(-lasting, n_places)[:n_places]
+    points = means[farthest[np.argsort(-lasting[farthest], kind="stable")]]
     first = points[len(points) // 8]
-    return np.array([first, points[((points - first) ** 2).sum(axis=1).argmax()]])
+    places = np.array([first, points[((points - first) ** 2).sum(axis=1).argmax()]])
+    return extended(chain, places, dwell)

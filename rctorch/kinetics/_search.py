@@ -18,9 +18,10 @@ Integers = NDArray[np.int64]
 
 _FIRST_STATES = 12
 _HIGHEST_PRICE, _BRIEF_PRICE = 1.5, 0.5  # nats for a change of level
-_PRICE_SHARE = 0.55  # of what the average change earns
+_PRICE_SHARE = 0.25  # of what the average change earns
 _BASELINE_WINDOW = 1500
 _MOST_ROUNDS = 3
+_LASTING = 24  # samples: the dwell of a rare level that is sought in a slow signal
 _PROMISING = 0.15  # of the best opening's gain, by which another may fall short of it
 
 
@@ -111,17 +112,17 @@ class Search:
                 break
         return self.best()
 
-    def resume(self, chain: Chain) -> Candidate:
-        """Refine a chain that was found on a part of the track, with a level more or less."""
+    def resume(self, chain: Chain, is_larger: bool) -> Candidate:
+        """Refine a chain with a level more or less, on a track that may be larger than its own."""
         self.found = [self.single, Candidate(chain.fit_to(self.track))]
         start = self._polished(self.found[-1])
         for _ in range(_MOST_ROUNDS):
-            places = _proposals.unexplained(start.chain, self.track)
-            wider = _proposals.extended(start.chain, places)
-            fewest = max(2, start.n_states - 1)
-            self._explore(
-                [partial(self._grow, start, wider), partial(self._descend, start.fit, fewest)]
-            )
+            is_slow = start.n_changes * _LASTING < len(self.track.values) / 4
+            wider = _proposals.with_unexplained(start.chain, self.track, _LASTING if is_slow else 2)
+            routes = [partial(self._grow, start, wider)]
+            if is_larger:
+                routes.append(partial(self._descend, start.fit, max(2, start.n_states - 1)))
+            self._explore(routes)
             before, start = start, self.best()
             if start.n_levels == before.n_levels:
                 break
@@ -144,7 +145,7 @@ class Search:
         price = float(np.clip(_PRICE_SHARE * earned, 0, _HIGHEST_PRICE))
         finalists = {
             n_levels: winner(
-                (c for c in self.found if c.n_levels == n_levels), min(price, _BRIEF_PRICE)
+                (c for c in self.found if c.n_levels == n_levels), min(2 * price, _BRIEF_PRICE)
             )
             for n_levels in sorted({c.n_levels for c in self.found})
         }
@@ -156,7 +157,7 @@ class Search:
         self.found.append(Candidate(candidate.fit.improved(self.track, 10, self.tolerance / 2)))
         return self.found[-1]
 
-    def _explore(self, routes: list[Callable[[], list[Candidate]]]) -> None:
+    def _explore(self, routes: Iterable[Callable[[], list[Candidate]]]) -> None:
         self.found += [one for route in in_threads(lambda go: go(), routes) for one in route]
 
     def _grow(self, start: Candidate, larger: Chain) -> list[Candidate]:

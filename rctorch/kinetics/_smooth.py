@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from scipy import ndimage, signal
 
 from rctorch.kinetics._chain import LEAST_VARIANCE, N_FOLDS, Track
-from rctorch.kinetics._filter import AVERAGING_RATES, BLOCK
+from rctorch.kinetics._filter import AVERAGING_RATES, BLOCK, N_LAGS
 
 Floats = NDArray[np.floating]
 
-_N_LAGS, _N_UNITS = 6, 24
+_N_UNITS = 24
 _RIDGES = (1e-6, 1e-4, 1e-2, 1e2)  # of the units, per sample; the last leaves a linear model
 _KNOTS = np.array([0, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 1])  # quantiles of the prediction
 _BIN, _N_BINS = 0.05, 400  # of asinh(residual)
@@ -25,7 +25,7 @@ class SmoothFit(NamedTuple):
 def fit_smooth(track: Track) -> SmoothFit:
     """Score a nonlinear autoregression on held-out blocks.
 
-    A sample is predicted from six lags and four running averages, and from tanh units on them.
+    A sample is predicted from the chain's lags and running averages, and from tanh units on them.
     The residuals may have any distribution, and a width that depends on the prediction. So a chain
     gains nothing over this model from skewed or heavy-tailed noise, but only from jumps.
     """
@@ -38,7 +38,7 @@ def fit_smooth(track: Track) -> SmoothFit:
     axes = rng.standard_normal((n_columns, len(blend)))
     axes *= rng.uniform(0.5, 2.5, len(blend)) / np.linalg.norm(axes, axis=0)
     weights = np.vstack([axes * (1 - blend), axes * blend]).astype(np.float32)
-    recent = np.hstack([past[0], past[_N_LAGS]])
+    recent = np.hstack([past[0], past[N_LAGS]])
     units = np.tanh(
         recent @ weights
         - (recent[rng.integers(len(recent), size=len(blend))] * weights.T).sum(axis=1)
@@ -88,7 +88,7 @@ def _past(values: Floats, starts: NDArray[np.int64]) -> list[Floats]:
     """Lags and running averages, as if each stretch had stood at its first value before."""
     rows = np.arange(len(values))
     first = np.repeat(starts[:-1], np.diff(starts))
-    lags = [values[np.maximum(rows - lag, first)] for lag in range(1, _N_LAGS + 1)]
+    lags = [values[np.maximum(rows - lag, first)] for lag in range(1, N_LAGS + 1)]
     averages = []
     for rate in AVERAGING_RATES:
         running = signal.lfilter([rate], [1, rate - 1], lags[0], axis=0)

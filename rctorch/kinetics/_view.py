@@ -17,7 +17,7 @@ Integers = NDArray[np.int64]
 
 LONGEST_BRIDGE = 10  # missing samples in a row; a longer gap starts a new stretch
 _MOST_DIRECTIONS = 3
-_SMOOTH = 0.2  # the correlation of successive steps above which samples are skipped
+_SMOOTH = 0.3  # the correlation of successive steps above which samples are skipped
 _FEWEST_SAMPLES, _FEWEST_IN_STRETCH = 1500, 8  # that a stride must leave
 _ROUNDING = 2.0**-14  # so that a change of units leaves every bit of a track the same
 
