@@ -1,46 +1,40 @@
 """TEPCTransformer beside plain baselines: ``python -m benchmarks.chaotic_accuracy``.
 
-Balanced accuracy in per cent, over shuffled 5-fold splits. Everything is fitted on the training
-folds alone. Name sections to run only those: tables, options, integrators, sequences.
+Balanced accuracy in per cent, over a shuffled 5-fold split. Everything is fitted on the training
+folds alone. Name sections to run only those: tables, clusters, options, integrators, sequences.
 """
 
+import random
 import sys
 import warnings
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import clone
 from sklearn.decomposition import PCA
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.metrics import balanced_accuracy_score, pairwise_distances_argmin
-from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import adjusted_rand_score, balanced_accuracy_score, pairwise_distances_argmin
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
-from benchmarks._chaotic_tables import MIXED_TABLES, TABLES
+from benchmarks._chaotic_tables import load_table, no_oscillator, print_scores
 from benchmarks._report import print_header, print_row
 from rctorch import datasets
 from rctorch.embedding import log_spectra
 from rctorch.estimators import TEPCTransformer, TrajectoryClassifier
 
-FOLDS = RepeatedStratifiedKFold(n_splits=5, n_repeats=3, random_state=0)
-ONE_SHUFFLE = RepeatedStratifiedKFold(n_splits=5, n_repeats=1, random_state=0)
+FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 CLASSIFIERS = {
     "Random forest": RandomForestClassifier(random_state=0),
-    # Fewer, smaller trees than the default, which takes hours on the raw columns.
-    "Gradient boosting": HistGradientBoostingClassifier(
-        max_iter=40, learning_rate=0.2, max_depth=3, max_bins=32, max_features=0.3, random_state=0
-    ),
     "KNN": KNeighborsClassifier(),
     "SVM": SVC(),
 }
 FEW_LABELS = "Three labels per class"
-
-
-def no_oscillator(x, y, z):
-    return 0, 0, 0
 
 
 def transformers(n_columns):
@@ -66,14 +60,12 @@ def few_labels(train, known, test, truth, n_draws=20):
     return np.mean(scores)
 
 
-def evaluate(transformer, X, y, classifiers=CLASSIFIERS, folds=FOLDS):
+def evaluate(transformer, X, y, classifiers=CLASSIFIERS):
     scores = defaultdict(list)
-    for fold, (training, testing) in enumerate(folds.split(X, y)):
+    for training, testing in FOLDS.split(X, y):
         fitted = clone(transformer)
         train, test = fitted.fit_transform(X[training]), fitted.transform(X[testing])
         for name, classifier in classifiers.items():
-            if name == "Gradient boosting" and fold >= 5:  # it is the slowest by far
-                continue
             guessed = clone(classifier).fit(train, y[training]).predict(test)
             scores[name].append(balanced_accuracy_score(y[testing], guessed))
         scores[FEW_LABELS].append(few_labels(train, y[training], test, y[testing]))
@@ -82,21 +74,50 @@ def evaluate(transformer, X, y, classifiers=CLASSIFIERS, folds=FOLDS):
 
 def tables():
     results = {}
-    for name, load in (TABLES | MIXED_TABLES).items():
-        print(name, file=sys.stderr)
-        X, y = load()
-        results[name] = {key: evaluate(t, X, y) for key, t in transformers(X.shape[1]).items()}
+
+    def scores_of(task, X, y):
+        if X.shape not in results:
+            results[X.shape] = {
+                key: evaluate(t, X, y) for key, t in transformers(X.shape[1]).items()
+            }
+        return {key: scores[task] for key, scores in results[X.shape].items()}
+
     for task in [*CLASSIFIERS, FEW_LABELS]:
-        print_header(task, *results["Digits"], "TEPC less the best of the first three")
-        rows = {name: [scores[task] for scores in row.values()] for name, row in results.items()}
-        rows["Mean of the first seven"] = np.mean([rows[name] for name in TABLES], axis=0)
-        for name, row in rows.items():
-            print_row(name, *(f"{score:.1f}" for score in row), f"{row[-1] - max(row[:3]):+.1f}")
+        print_scores(task, partial(scores_of, task), groups=["test"])
+
+
+def clusters():
+    """Leiden at its usual resolution of 1, on the graph that scanpy builds or on ours."""
+    import igraph
+    from umap.umap_ import fuzzy_simplicial_set
+
+    def scanpys_graph(points):
+        distances, indices = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(points)
+        found = {"knn_indices": indices, "knn_dists": distances.astype("f")}
+        return fuzzy_simplicial_set(points, 15, 0, "euclidean", **found)[0]
+
+    def agreement(weights, y):
+        upper = scipy.sparse.triu(weights).tocoo()
+        graph = igraph.Graph(len(y), np.transpose(upper.coords).tolist())
+        random.seed(0)  # igraph draws from Python's generator
+        found = graph.community_leiden("modularity", upper.data.tolist())
+        return 100 * adjusted_rand_score(y, found.membership)
+
+    def scores_of(X, y):
+        model = TEPCTransformer()
+        graphs = {
+            "PCA": scanpys_graph(PCA(30, random_state=0).fit_transform(X)),
+            "Features": scanpys_graph(model.fit_transform(X)),
+            "`connectivities`": model.connectivities(X),
+        }
+        return {name: agreement(graph, y) for name, graph in graphs.items()}
+
+    print_scores("Adjusted Rand index", scores_of)
 
 
 def options():
     """One change from the defaults at a time, towards the paper's method."""
-    loaded = [TABLES[name]() for name in ("EEG, five sets", "Chu", "PBMC", "Buettner")]
+    loaded = [load_table(name) for name in ("EEG", "Chu", "Yale faces", "TOX-171")]
     print_header("Change", "KNN", FEW_LABELS)
     for change in [
         {},
@@ -113,13 +134,13 @@ def options():
         {"oscillator": "chen"},
     ]:
         model, knn = TEPCTransformer(**change), {"KNN": CLASSIFIERS["KNN"]}
-        scores = [list(evaluate(model, X, y, knn, ONE_SHUFFLE).values()) for X, y in loaded]
+        scores = [list(evaluate(model, X, y, knn).values()) for X, y in loaded]
         name = ", ".join(f"`{key}={value!r}`" for key, value in change.items()) or "None"
         print_row(name, *(f"{score:.1f}" for score in np.mean(scores, axis=0)))
 
 
-def score(X, y, *steps, folds=FOLDS):
-    scores = cross_val_score(make_pipeline(*steps), X, y, cv=folds, scoring="balanced_accuracy")
+def score(X, y, *steps):
+    scores = cross_val_score(make_pipeline(*steps), X, y, cv=FOLDS, scoring="balanced_accuracy")
     return f"{100 * scores.mean():.1f}"
 
 
@@ -128,10 +149,10 @@ def integrators():
     forest = CLASSIFIERS["Random forest"]
     print_header("Random forest", "RK4", "RK2", "Preset, RK4", "Preset, RK2")
     for name in ("Chu", "PBMC", "Buettner"):
-        X, y = TABLES[name]()
+        X, y = load_table(name)
         models = TEPCTransformer(), TEPCTransformer.from_preset("cells")
         steps = [clone(m).set_params(method=method) for m in models for method in ("rk4", "rk2")]
-        print_row(name, *(score(X, y, step, forest, folds=ONE_SHUFFLE) for step in steps))
+        print_row(name, *(score(X, y, step, forest) for step in steps))
 
 
 def sequences():
@@ -144,6 +165,6 @@ def sequences():
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="umap")
-    for section in (tables, options, integrators, sequences):
+    for section in (tables, clusters, options, integrators, sequences):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()
