@@ -183,15 +183,33 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         """The paper's settings for "eeg", "proteins", "cells" or "images", with any ``changes``.
 
         "cells" expects log counts, and "images" a 3-D UMAP embedding.
+
+        Parameters
+        ----------
+        name : str
+        **changes
+            Parameters to set differently.
+
+        Returns
+        -------
+        TEPCTransformer
         """
         check_choice("The preset", name, PRESETS)
         return cls(**PRESETS[name] | changes)
 
     def fit(self, X: Any, y: Any = None) -> "TEPCTransformer":
-        """Integrate the networks of the rows of X. ``y`` is ignored.
+        """Integrate the networks of the rows of X.
 
-        X is ``(n, columns)``, images ``(n, height, width)``, which are flattened, or an AnnData,
-        whose ``X`` is used.
+        Parameters
+        ----------
+        X : table of shape (n, columns)
+            Or images of shape (n, height, width), which are flattened, or an AnnData, whose ``X``
+            is used.
+        y : ignored
+
+        Returns
+        -------
+        TEPCTransformer
         """
         with keeping_old_fit(self):
             self._fit(X)
@@ -205,14 +223,32 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
             return _convert(transform_training_rows(), rows, X)
 
     def transform(self, X: Any) -> Any:
-        """The features of each row, in float32 if X is, and as a tensor if X is one."""
+        """The features of each row, in float32 if X is, and as a tensor if X is one.
+
+        Parameters
+        ----------
+        X : table of shape (n, columns)
+
+        Returns
+        -------
+        array of shape (n, features), or (n, n_steps + 1, channels) for trajectories
+        """
         check_is_fitted(self)
         self._check_output()
         rows = read_table(self, X, self.embedding_.settings.metric, reset=False)
         return _convert(self.embedding_.transform(rows, self.verbose), rows, X)
 
     def graphs(self, X: Any) -> list[scipy.sparse.csr_array]:
-        """The weights from the rows of X to the training rows, one sparse matrix per scale."""
+        """The weights from the rows of X to the training rows, one sparse matrix per scale.
+
+        Parameters
+        ----------
+        X : table of shape (n, columns)
+
+        Returns
+        -------
+        list of scipy.sparse.csr_array of shape (n, training rows)
+        """
         check_is_fitted(self)
         return self.embedding_.graphs(
             read_table(self, X, self.embedding_.settings.metric, reset=False)
@@ -223,6 +259,15 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
 
         Cluster this, and not the features. They are smoothed over neighbours, which draws each
         group out into a thin sheet, and modularity cuts such a sheet into pieces.
+
+        Parameters
+        ----------
+        X : table of shape (n, columns)
+            The rows that were given to ``fit``, in the same order.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n, n)
         """
         check_is_fitted(self)
         rows = read_table(self, X, self.embedding_.settings.metric, reset=False)

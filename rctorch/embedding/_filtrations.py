@@ -32,6 +32,28 @@ def neighbor_filtration(
     ``distances`` and ``indices`` are ``(n_rows, n_candidates)``, nearest first, as
     ``nearest_neighbors`` gives them. The reach is the distance to neighbour k + 1, and points
     at that distance are left out, so ties do not depend on order. A row's copies do not count.
+
+    Parameters
+    ----------
+    distances, indices : tensors of shape (n_rows, n_candidates)
+    n_points : int
+        The number of points that the indices choose from.
+    counts : sequence of int
+    weigh : callable
+        ``weigh(distances, reach)`` gives the weights.
+
+    Returns
+    -------
+    list of Graph
+        One for each scale.
+
+    Examples
+    --------
+    >>> from rctorch.embedding import nearest_neighbors
+    >>> points = torch.tensor([[0.0], [1.0], [3.0]])
+    >>> (graph,) = neighbor_filtration(*nearest_neighbors(points, points, 3), 3, [1])
+    >>> graph.columns.tolist()
+    [1, 0, 1]
     """
     present, reaches = rank_distances(distances, [count + 1 for count in counts])
     graphs = []
@@ -97,6 +119,25 @@ def radius_filtration(
     """Graphs of the ``pairs`` no farther apart than each of the ``radii``.
 
     ``pairs`` holds distances, as ``pairs_within`` gives them.
+
+    Parameters
+    ----------
+    pairs : Graph
+    radii : sequence of float
+    weigh : callable
+        ``weigh(distances, reach)`` gives the weights.
+
+    Returns
+    -------
+    list of Graph
+        One for each scale.
+
+    Examples
+    --------
+    >>> from rctorch.embedding import pairs_within
+    >>> points = torch.tensor([[0.0], [1.0], [3.0]])
+    >>> [len(g.values) for g in radius_filtration(pairs_within(points, points, 3), [1.5, 2.5])]
+    [5, 7]
     """
     graphs = {}
     for radius in sorted(radii, reverse=True):
@@ -116,6 +157,24 @@ def equal_width_filtration(weights: Any, n_levels: int, binary: bool = True) -> 
 
     The range of the values off the diagonal is cut into ``n_levels`` equal widths, and level k
     keeps the pairs above the k-th cut. So the graphs shrink, and the last one is empty.
+
+    Parameters
+    ----------
+    weights : matrix of shape (n, n)
+    n_levels : int
+    binary : bool
+        Give the kept pairs a weight of 1, and not their own.
+
+    Returns
+    -------
+    list of Graph
+        One for each scale.
+
+    Examples
+    --------
+    >>> weights = [[0, 1, 0.6], [1, 0, 0], [0.6, 0, 0]]
+    >>> [len(level.values) for level in equal_width_filtration(weights, 3)]
+    [4, 2, 0]
     """
     check_number("n_levels", n_levels, 1, integer=True)
     weights = torch.as_tensor(weights) * 1.0
@@ -132,11 +191,40 @@ def equal_width_filtration(weights: Any, n_levels: int, binary: bool = True) -> 
 
 
 def normalize_rows(graph: Graph) -> Graph:
-    """Divide each row by its sum plus 1e-4, so that a row with next to no weight stays so."""
+    """Divide each row by its sum plus 1e-4, so that a row with next to no weight stays so.
+
+    Parameters
+    ----------
+    graph : Graph
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> normalize_rows(as_graph([[1.0, 3.0]])).values
+    tensor([0.2500, 0.7500], dtype=torch.float64)
+    """
     return graph.scale_rows(1 / (graph.row_sums() + 1e-4))
 
 
 def laplacian(weights: Any) -> scipy.sparse.csr_array:
-    """Degrees minus weights, for a square matrix or ``Graph``: minus the paper's A (Eq. 1 to 3)."""
+    """Degrees minus weights, for a square matrix or ``Graph``: minus the paper's A (Eq. 1 to 3).
+
+    Parameters
+    ----------
+    weights : matrix or Graph of shape (n, n)
+
+    Returns
+    -------
+    scipy.sparse.csr_array of shape (n, n)
+
+    Examples
+    --------
+    >>> laplacian([[0.0, 2.0], [2.0, 0.0]]).toarray()
+    array([[ 2., -2.],
+           [-2.,  2.]])
+    """
     matrix = as_graph(weights).to_scipy()
     return (scipy.sparse.diags_array(matrix.sum(axis=1)) - matrix).tocsr()

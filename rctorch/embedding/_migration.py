@@ -10,7 +10,17 @@ from rctorch.embedding._settings import Settings
 
 
 def state_from_format_1(old: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """The ``state_dict`` of the ``ChaoticEmbedding`` that was saved as ``old``."""
+    """The ``state_dict`` of the ``ChaoticEmbedding`` that was saved as ``old``.
+
+    Parameters
+    ----------
+    old : dict
+        What a file of format 1 holds under "embedding".
+
+    Returns
+    -------
+    dict of tensors
+    """
     model = ChaoticEmbedding(Settings(**old["settings"]), old["seed"])
     model.states = torch.stack([level["states"] for level in old["levels"]])
     model.levels = [(level["largest_degree"], level["substeps"]) for level in old["levels"]]

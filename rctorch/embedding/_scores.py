@@ -42,6 +42,20 @@ def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
     The residue is the sum of a sample's distances to all samples of other classes, over the
     largest such sum. The similarity is the mean of 1 - d / d_max over its own class, itself
     included, with d_max the largest distance in the data.
+
+    Parameters
+    ----------
+    features : array of shape (n, d)
+    labels : array of shape (n,)
+
+    Returns
+    -------
+    residue, similarity : ndarrays of shape (n,)
+
+    Examples
+    --------
+    >>> rs_scores([[0], [1], [4]], ["a", "a", "b"])[1].round(3)
+    array([0.875, 0.875, 1.   ])
     """
     features, labels = check_X_y(to_host(features), to_host(labels), dtype=np.float64)
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)

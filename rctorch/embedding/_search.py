@@ -31,6 +31,21 @@ def nearest_neighbors(
     """Distances to and indices of the ``k`` nearest ``points``, nearest first: ``(n_queries, k)``.
 
     A query that is one of the points finds itself. ``progress`` is told of each block of rows.
+
+    Parameters
+    ----------
+    queries, points : arrays or tensors of shape (n_queries, d) and (n, d)
+    k : int
+    progress : callable
+
+    Returns
+    -------
+    distances, indices : tensors of shape (n_queries, k)
+
+    Examples
+    --------
+    >>> nearest_neighbors([[2.5]], [[0], [1], [3]], 2)[1]
+    tensor([[2, 1]])
     """
     queries, points = torch.as_tensor(queries).double(), torch.as_tensor(points).double()
     check_number("k", k, 1, len(points), integer=True)
@@ -166,7 +181,22 @@ def distance_blocks(queries: Tensor, points: Tensor, center_rows: bool = False) 
 
 
 def pairs_within(queries: Any, points: Any, radius: float) -> Graph:
-    """The distances from each query to the ``points`` within ``radius``, zeros included."""
+    """The distances from each query to the ``points`` within ``radius``, zeros included.
+
+    Parameters
+    ----------
+    queries, points : arrays or tensors of shape (n_queries, d) and (n, d)
+    radius : float
+
+    Returns
+    -------
+    Graph of shape (n_queries, n)
+
+    Examples
+    --------
+    >>> pairs_within([[2.5]], [[0], [1], [3]], 2).values.tolist()
+    [1.5, 0.5]
+    """
     queries, points = torch.as_tensor(queries).double(), torch.as_tensor(points).double()
     if not _suits_a_tree(queries, points) or len(points) < 8192:
         return pairs_in_blocks(distance_blocks(queries, points), radius)

@@ -36,7 +36,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Settings:
-    """All that defines a ``ChaoticEmbedding``. ``TEPCTransformer`` describes each field."""
+    """All that defines a ``ChaoticEmbedding``. ``TEPCTransformer`` describes each field.
+
+    Examples
+    --------
+    >>> Settings(oscillator="rossler").resolve().n_steps
+    50
+    """
 
     geometry: str = "samples"
     metric: str = "euclidean"

@@ -14,6 +14,22 @@ def log_spectra(signals: Any, segment: int = 256) -> np.ndarray:
     ``signals`` is ``(n, time)``, ``(n, channels, time)`` or a list of signals of any lengths. Each
     channel gives ``segment // 2 + 1`` columns. In a Pipeline, use
     ``FunctionTransformer(log_spectra)``.
+
+    Parameters
+    ----------
+    signals : array or list of arrays
+    segment : int
+        The samples in each of the overlapping pieces whose spectra are averaged.
+
+    Returns
+    -------
+    ndarray of shape (n, channels x (segment // 2 + 1))
+
+    Examples
+    --------
+    >>> wave = np.sin(2 * np.pi * np.arange(1024) / 8)
+    >>> int(log_spectra([wave], segment=64).argmax())  # 8 periods in a segment
+    8
     """
     if isinstance(signals, list | tuple) and len({np.shape(signal) for signal in signals}) > 1:
         parts = [_as_array(signal)[None] for signal in signals]

@@ -53,7 +53,23 @@ def perturbative_trajectories(
 ) -> Tensor:
     """Each node's path when it starts at one and all others at zero: the paper's perturbation.
 
-    Returns ``(n_steps + 1, n_nodes, n_variables)``. The network is integrated once per node.
+    The network is integrated once per node.
+
+    Parameters
+    ----------
+    network : OscillatorNetwork
+    n_steps : int
+    progress : callable
+        Is told how many nodes each batch of runs has finished.
+
+    Returns
+    -------
+    Tensor of shape (n_steps + 1, n_nodes, n_variables)
+
+    Examples
+    --------
+    >>> perturbative_trajectories(OscillatorNetwork(1 - torch.eye(4)), 10).shape
+    torch.Size([11, 4, 3])
     """
     weights, n_nodes = network.weights, network.n_nodes
     nodes = torch.arange(n_nodes, device=weights.device)

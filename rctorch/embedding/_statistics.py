@@ -32,6 +32,20 @@ def trajectory_statistics(series: Any, statistics: Sequence[str] = ("mean", "std
     """Statistics over time, the first axis: ``(time, ...)`` gives ``(..., len(statistics))``.
 
     The choices are "mean", "std", "var", "min", "max" and "median", as NumPy defines them.
+
+    Parameters
+    ----------
+    series : array or tensor of shape (time, ...)
+    statistics : sequence of str
+
+    Returns
+    -------
+    Tensor of shape (..., len(statistics))
+
+    Examples
+    --------
+    >>> trajectory_statistics([1.0, 3.0])
+    tensor([2., 1.])
     """
     for name in statistics:
         check_choice("Each of statistics", name, STATISTICS)

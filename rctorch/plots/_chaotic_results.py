@@ -19,6 +19,20 @@ def rs_scores(features: Any, labels: Any, predicted: Any = None, *, ax: Axes | N
 
     A class that is compact and far from the others lies at the top right of its strip, and a
     point of another colour is a mistake. See ``rctorch.embedding.rs_scores``.
+
+    Parameters
+    ----------
+    features : array of shape (n, d)
+    labels, predicted : arrays of shape (n,)
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> ax = rs_scores([[0], [1], [4], [5]], ["a", "a", "b", "b"])
     """
     residue, similarity, classes, true, guessed = _scores(features, labels, predicted)
     ax = get_axes(ax)
@@ -40,7 +54,22 @@ def rs_scores(features: Any, labels: Any, predicted: Any = None, *, ax: Axes | N
 
 
 def rs_confusion(features: Any, labels: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
-    """A confusion matrix in which each cell holds its count and its samples' R-S plot."""
+    """A confusion matrix in which each cell holds its count and its samples' R-S plot.
+
+    Parameters
+    ----------
+    features : array of shape (n, d)
+    labels, predicted : arrays of shape (n,)
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> ax = rs_confusion([[0], [1], [4], [5]], ["a", "a", "b", "b"], ["a", "b", "b", "b"])
+    """
     residue, similarity, classes, true, guessed = _scores(features, labels, predicted)
     ax = get_axes(ax)
     across, up = true + 0.05 + 0.9 * residue, guessed + 0.05 + 0.9 * similarity
@@ -62,6 +91,22 @@ def bfactor_profile(
     mapping from names to profiles. With ``rescale``, each gets the observed mean and deviation,
     since no method knows a crystal's overall scale. For a structure without measured B-factors,
     such as a predicted model, the predictions are drawn alone.
+
+    Parameters
+    ----------
+    observed : CAlphas or array of shape (n_residues,)
+        In Å².
+    predicted : array of shape (n_residues,), or a mapping of them
+    rescale : bool
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> ax = bfactor_profile([30, 12, 15, 40], [0.9, 0.2, 0.4, 1.0])
     """
     from rctorch import embedding
 
