@@ -1,6 +1,7 @@
 """The fused backward pass: cutting it into tasks for the compiled loop, and summing their parts."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -38,7 +39,8 @@ def reverse_fused(
     tasks = [sweep.task(slice(*ends)) for ends in pairwise(cuts)]
     for last in range(problem.n_steps, 0, -sweep.block):
         times = slice(max(0, last - sweep.block), last + 1)
-        sweep.add_products(in_threads(partial(sweep.run, times), tasks))
+        with serial_blas() if sweep.dense else nullcontext():
+            sweep.add_products(in_threads(partial(sweep.run, times), tasks))
     return sweep.gradients(tasks)
 
 
@@ -105,7 +107,7 @@ class _Sweep:
         return _Task(replicas, np.zeros_like(self.states[0, :, replicas], order="C"), sums)
 
     def run(self, times: slice, task: _Task) -> tuple[np.ndarray, ...]:
-        """Take one task back over a stretch of time. Returns its tape if products are wanted."""
+        """Take one task back over a stretch of time. Returns its share of a dense gradient."""
         (n_nodes, n_drivers), dtype = self.problem.shape, self.states.dtype
         at, size, width = (
             (times, slice(None), task.replicas),
@@ -145,25 +147,28 @@ class _Sweep:
         if not self.dense:
             return ()
         own = np.einsum("si,si->i", stages, pushes)[:size].reshape(n_nodes, width).sum(axis=1)
-        by_node = (part[:, :-WIDEST].reshape(n_slots, -1, width) for part in (pushes, tables))
-        return own, *(part.swapaxes(0, 1).reshape(part.shape[1], -1) for part in by_node)
+        n_graphs = len(self.of_matrix)
+        left, right = (
+            p[:, :-WIDEST].reshape(n_slots, n_graphs, -1, width) for p in (pushes, tables)
+        )
+        own = own.reshape(n_graphs, -1, 1)
+        if right.shape[2] <= width:  # a product for each stage then costs less than rearranging
+            return ((left @ right.swapaxes(2, 3)).sum(axis=0) - own,)
+        return own, *(np.moveaxis(p, 0, 2).reshape(*p.shape[1:3], -1) for p in (left, right))
 
-    def add_products(self, tapes: list[tuple[np.ndarray, ...]]) -> None:
+    def add_products(self, results: list[tuple[np.ndarray, ...]]) -> None:
         """Add Σ push_i · (table_j - stage_i) to every entry of a dense matrix's gradient."""
-        if not self.dense:
-            return
-        n_graphs, n_nodes, n_drivers = self.of_matrix.shape
 
         def add(first: int) -> None:
             rows = (slice(None), slice(first, first + _ROWS_PER_PRODUCT))
-            for own, pushes, tables in tapes:
-                pulling = tables.reshape(n_graphs, n_drivers, -1).swapaxes(1, 2)
-                product = pushes.reshape(n_graphs, n_nodes, -1)[rows] @ pulling
-                product -= own.reshape(n_graphs, n_nodes, 1)[rows]
-                self.of_matrix[rows] += product
+            for own, *factors in results:
+                if not factors:
+                    self.of_matrix[rows] += own[rows]
+                else:
+                    self.of_matrix[rows] += factors[0][rows] @ factors[1].swapaxes(1, 2) - own[rows]
 
-        with serial_blas():
-            in_threads(add, range(0, n_nodes, _ROWS_PER_PRODUCT))
+        if self.dense:
+            in_threads(add, range(0, self.of_matrix.shape[1], _ROWS_PER_PRODUCT))
 
     def gradients(self, tasks: list[_Task]) -> dict[str, Tensor]:
         parts = zip(*(task.sums for task in tasks), strict=True)

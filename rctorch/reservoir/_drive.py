@@ -129,7 +129,7 @@ def _run_fused(problem: Drive) -> list[Tensor]:
 def _reverse_fused(
     problem: Drive, outputs: Sequence[Tensor], grads: Sequence[Tensor], wanted: Collection[str]
 ) -> dict[str, Tensor]:
-    units, transposed = problem.weights.packed(), problem.weights.transposed().packed()
+    units, transposed = problem.weights.packed(), problem.weights.transposed()
     arrays = _arrays(problem) + [
         part[0].contiguous().numpy(force=True) for part in (outputs, grads)
     ]
@@ -142,9 +142,12 @@ def _reverse_fused(
 
         def run(group: slice, steps: tuple[int, int] = steps) -> list[np.ndarray]:
             sums = [aligned_zeros(part.shape, dtype) for part in units[2:]]
-            space = aligned_zeros((2, len(units.bias)), dtype)
+            space = (
+                aligned_zeros((3, len(units.bias)), dtype),
+                aligned_zeros(sums[0].shape, dtype),
+            )
             own = (part[group] for part in (*arrays, of_inputs, of_state))
-            forms = (units, settled, transposed, type(units)(*units[:2], *sums))
+            forms = (units, settled, *transposed, type(units)(*units[:2], *sums))
             _reverse.reverse_drive(*forms, flags, steps, space, *own)
             return sums
 

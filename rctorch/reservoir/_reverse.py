@@ -15,10 +15,11 @@ def reverse_drive(
     units: Units,
     settled: Units,
     transposed: Units,
+    rows: Array,
     sums: Units,
     wanted: tuple[bool, bool, bool],
     steps: tuple[int, int],
-    space: Array,
+    space: tuple[Array, Array],
     inputs: Array,
     before: Array,
     restarts: Array,
@@ -32,7 +33,7 @@ def reverse_drive(
     The gradients of the weights are added to ``sums``. ``wanted`` says whether those of the inputs,
     the input weights and the edges are needed. From ``inputs`` on, arrays have a row per series.
     """
-    old, drives = space[0], space[1]
+    old, drives, returned, sent = space[0][0], space[0][1], space[0][2], space[1]
     n_steps, n_inputs = inputs.shape[1:]
     # Fading gradients would turn subnormal, and slow, if adding this did not round them to zero.
     floor = np.finfo(old.dtype).tiny / np.finfo(old.dtype).eps ** 2
@@ -46,7 +47,7 @@ def reverse_drive(
             for unit in range(len(grad)):
                 carried[unit] += grad[unit]
             leak_rate = settled.leak_rate if fresh else units.leak_rate
-            add_edges(units, units.bias, old, drives)
+            _add_edges_and_keep(units, old, drives, sent)
             for first in range(0, len(old), WIDTH):
                 drive = add_inputs(units, load(drives, first), inputs, at, first)
                 of_old, of_drive, of_leak = leaky_update_back(
@@ -68,9 +69,11 @@ def reverse_drive(
                         term = load(drives, first) * repeat(inputs, at + column)
                         _add(sums.input_weights, column * len(old) + first, term)
             if not fresh:
-                add_edges(transposed, carried, drives, carried)
+                add_edges(transposed, transposed.bias, drives, returned)
+                for first in range(0, len(old), WIDTH):
+                    _add(carried, first, gather(returned, rows, first))
                 if wanted[2]:
-                    _add_edge_products(sums, drives, old)
+                    _add_edge_products(sums, drives, sent)
 
 
 @formula
@@ -88,10 +91,24 @@ def _dot(matrix: Array, row: int, vector: Array) -> Any:
 
 
 @formula
-def _add_edge_products(sums: Units, of_drives: Array, old: Array) -> None:
+def _add_edges_and_keep(units: Units, old: Array, drives: Array, sent: Array) -> None:
+    """``drives = b + A old``. The state at each edge's source is left in ``sent``."""
     for block in range(len(old) // WIDTH):
+        drive = load(units.bias, block * WIDTH)
+        slot, stop = units.block_starts[block], units.block_starts[block + 1]
+        while slot < stop:
+            source = gather(old, units.sources, slot)
+            store(sent, slot, source)
+            drive = drive + load(units.edge_weights, slot) * source
+            slot += WIDTH
+        store(drives, block * WIDTH, drive)
+
+
+@formula
+def _add_edge_products(sums: Units, of_drives: Array, sent: Array) -> None:
+    for block in range(len(of_drives) // WIDTH):
         of_drive = load(of_drives, block * WIDTH)
         slot, stop = sums.block_starts[block], sums.block_starts[block + 1]
         while slot < stop:
-            _add(sums.edge_weights, slot, of_drive * gather(old, sums.sources, slot))
+            _add(sums.edge_weights, slot, of_drive * load(sent, slot))
             slot += WIDTH

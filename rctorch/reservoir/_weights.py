@@ -96,17 +96,18 @@ class Weights(NamedTuple):
         padded = map(pad_units, (of_inputs.T, *per_unit))
         return Units(block_starts, packed_sources, packed_weights, *padded)
 
-    def transposed(self) -> "Weights":
-        """With every edge reversed, on the CPU."""
+    def transposed(self) -> tuple[Units, Array]:
+        """``Aᵀ`` with its rows in order of length, which spares padding, and each unit's row."""
         row_starts, sources, weights = (part.numpy(force=True) for part in self[:3])
-        n_units, order = len(row_starts) - 1, sources.argsort(kind="stable")
+        n_units = len(row_starts) - 1
+        lengths = np.bincount(sources, minlength=n_units)
+        rows = lengths.argsort(kind="stable").argsort()
+        order = rows[sources].argsort(kind="stable")
         targets = np.repeat(np.arange(n_units), np.diff(row_starts))
-        graph = (
-            sources[order].searchsorted(np.arange(n_units + 1)),
-            targets[order],
-            weights[order],
-        )
-        return Weights._make([*map(torch.from_numpy, graph), *self[3:]])
+        graph = (np.append(0, np.sort(lengths).cumsum()), targets[order], weights[order])
+        units = Weights._make([*map(torch.from_numpy, graph), *self[3:]]).packed()
+        units.bias.fill(0)
+        return units, np.append(rows, np.arange(n_units, len(units.bias))).astype(np.uint32)
 
 
 def check_input(name: str, tensor: Tensor, size: int, like: Tensor, min_axes: int = 1) -> None:
