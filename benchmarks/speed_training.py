@@ -22,16 +22,15 @@ N_TIMES, DT, DEGREE = 50, 0.02, 10
 
 
 def training_step(forward, *leaves):
-    """The loss is a fixed projection, so that it costs every contestant the same."""
+    """A fixed gradient stands in for a loss, which would cost every contestant the same."""
     direction = torch.randn_like(forward())
     return lambda: torch.autograd.grad(forward(), leaves, direction)
 
 
 def race(calls, repeats):
-    """The best milliseconds of each call."""
-    for call in calls:
-        call()
-    return [1e3 * min(seconds(call) for _ in range(repeats)) for call in calls]
+    """The best milliseconds of each call, over two rounds so that none is always the first."""
+    rounds = [[min(seconds(call) for _ in range(repeats)) for call in calls] for _ in range(2)]
+    return [1e3 * min(times) for times in zip(*rounds, strict=True)]
 
 
 def resdag_forms(n_units, inputs):
@@ -113,9 +112,9 @@ def networks(repeats):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["reservoirs", "networks"])
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "Sparse CSR")
+    warnings.filterwarnings("ignore", "Sparse")
     torch.manual_seed(0)
     for part in options.parts:
         {"reservoirs": reservoirs, "networks": networks}[part](options.repeats)
