@@ -70,14 +70,14 @@ def torchdiffeq_forms(matrix, start, coupling, learned):
     from torchdiffeq import odeint
 
     def forward(weights):
-        degree = (weights @ torch.ones(len(matrix), 1))[..., None]
+        degree = (weights @ matrix.new_ones(len(matrix), 1))[..., None]
 
         def slope(_, u):  # (nodes, variables, replicas)
             pull = (weights @ u.flatten(1)).view_as(u)
             own = torch.stack(lorenz(*u.unbind(1), 10, 28, 8 / 3), dim=1)
             return own + coupling * (pull - degree * u)
 
-        times = DT * torch.arange(N_TIMES + 1.0)
+        times = DT * torch.arange(N_TIMES + 1.0, device=start.device)
         return odeint(slope, start.permute(1, 2, 0).contiguous(), times, method="rk4")
 
     if learned:

@@ -5,6 +5,7 @@ import torch
 from torch import func, nn
 from torch.autograd import forward_ad
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rctorch import ClosedLoop, OscillatorNetwork, Reservoir, ResidualNoise, RidgeReadout
 from rctorch._backend import torch_loops
@@ -21,6 +22,16 @@ class Called(nn.Module):
 
     def forward(self, x):
         return self.call(self.module, x)
+
+
+class Spy(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        self.calls.append((operator, arguments))
+        return operator(*arguments, **options or {})
 
 
 def readout(n_features, n_outputs):
@@ -163,18 +174,10 @@ def test_autocast_and_reduced_matrix_products_cost_no_digit(make, schedule):
 
 @pytest.mark.parametrize("name", ["reservoir", "closed loop", "network"])
 def test_the_operators_pass_opcheck(name):
-    calls = []
-
-    class Spy(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-            if operator.namespace == "rctorch":
-                calls.append((operator, arguments))
-            return operator(*arguments, **options or {})
-
     module = MODULES[name](2)
-    with Spy():
+    with Spy() as spy:
         with_gradients(module, module, torch.randn(2, 4, 3))
-    (forward, arguments), (backward, later) = calls
+    (forward, arguments), (backward, later) = (c for c in spy.calls if c[0].namespace == "rctorch")
 
     def fresh(tree, learn):
         def copy(part):
@@ -186,3 +189,17 @@ def test_the_operators_pass_opcheck(name):
     torch.library.opcheck(
         backward, fresh(later, False), test_utils=["test_schema", "test_faketensor"]
     )
+
+
+@pytest.mark.parametrize("name", ["reservoir", "readout", "closed loop", "dense network"])
+def test_no_product_is_left_for_tf32_to_round(name):
+    """Few processors act on the setting, so look at what it could reach."""
+    module, x = MODULES[name](2), torch.randn(2, 4, 3)
+    torch.set_float32_matmul_precision("high")
+    try:
+        with torch_loops(), Spy() as spy:
+            with_gradients(module, module, x)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    products = [tensors for operator, tensors in spy.calls if "mm." in str(operator)]
+    assert {tensors[0].dtype for tensors in products} == {torch.float64}

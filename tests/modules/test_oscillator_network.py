@@ -104,7 +104,7 @@ def test_the_two_schedules_agree(method, n_replicas, driven, dtype, device):
 
 
 def test_long_runs_agree_across_devices(device):
-    """Long enough for CUDA graphs, at constants that forget rounding."""
+    """At constants that forget rounding."""
     network = OscillatorNetwork(weights(5), constants=(10, 12, 8 / 3))
     start, drivers = near("lorenz", 5), near("lorenz", 251, 5)
     expected = network(start, 250, drivers)

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
+import pytest
 import torch
 
-from rctorch._backend import serial_tasks
+from rctorch._backend import in_threads, serial_tasks
+from rctorch._backend._threads import borrowing_torchs_threads
 
 
 def threads_of_a_new_thread():
@@ -28,3 +30,21 @@ def test_overlapping_serial_tasks_leave_every_other_thread_alone():
         assert threads_of_a_new_thread() == 3
     finally:
         torch.set_num_threads(before)
+
+
+def test_borrowed_threads_keep_order_nest_and_pass_on_an_interrupt(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    both_running = Barrier(2, timeout=30)
+
+    def nested(i):
+        both_running.wait()
+        return sum(in_threads(lambda j: i * j, range(3)))
+
+    def interrupted(i):
+        if i == 5:
+            raise KeyboardInterrupt
+
+    with borrowing_torchs_threads():
+        assert in_threads(nested, range(4)) == [0, 3, 6, 9]
+        with pytest.raises(KeyboardInterrupt):
+            in_threads(interrupted, range(9))
