@@ -37,7 +37,7 @@ from rctorch._backend._modes import (
     widened,
 )
 from rctorch._backend._random import pick, random_word, scramble
-from rctorch._backend._scan import BLOCK_STEPS, State, scan, scan_in_blocks
+from rctorch._backend._scan import State, scan
 from rctorch._backend._shapes import check_csr, check_indices, check_tensors, spread
 from rctorch._backend._sparse import csr_matmul
 from rctorch._backend._state import Stateful
@@ -45,7 +45,6 @@ from rctorch._backend._threads import in_threads, serial_blas, serial_tasks, str
 from rctorch._backend._trainable import FRACTION, NON_NEGATIVE, Trainable
 
 __all__ = [
-    "BLOCK_STEPS",
     "COMPILER_OPTIONS",
     "FRACTION",
     "NON_NEGATIVE",
@@ -86,7 +85,6 @@ __all__ = [
     "repeat",
     "routine",
     "scan",
-    "scan_in_blocks",
     "scramble",
     "serial_blas",
     "serial_tasks",

@@ -4,7 +4,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from rctorch import ClosedLoop, Reservoir, ResidualNoise, RidgeReadout
-from rctorch._backend import BLOCK_STEPS, scan, scan_in_blocks, torch_loops
+from rctorch._backend import torch_loops
 
 
 def random_loop(n_columns=2, n_units=40, seed=0, conditional=True, **options):
@@ -112,17 +112,6 @@ def test_no_step_reads_a_value_or_leaves_the_device():
         states = loop.reservoir(paths, state, torch.zeros(4, dtype=torch.bool, device="meta"))
     assert paths.device.type == states.device.type == "meta"
     assert states.shape == (3, 4, 40)
-
-
-@pytest.mark.parametrize("n_steps", [BLOCK_STEPS, 3 * BLOCK_STEPS, 3 * BLOCK_STEPS + 5])
-def test_replayed_blocks_equal_the_plain_loop(n_steps):
-    def step(state, given):
-        return (state[1], 0.5 * state[0] + given[0]), state[0] * given[0]
-
-    state, inputs = (torch.ones(2), torch.zeros(2)), [torch.arange(2.0 * n_steps).reshape(-1, 2)]
-    replayed = scan_in_blocks(step, state, n_steps, inputs, record=lambda work: work)
-    torch.testing.assert_close(replayed, scan(step, state, n_steps, inputs))
-    assert state[0].tolist() == [1, 1]
 
 
 def drawn(noise, key, n=20_000):
