@@ -2,6 +2,15 @@
 
 from rctorch._backend._arrays import to_host
 from rctorch._backend._atomic import increment, raise_to, read_counter
+from rctorch._backend._card import (
+    CardSchedule,
+    Kernel,
+    Pace,
+    device_for,
+    gradients,
+    host_copy,
+    on_card,
+)
 from rctorch._backend._fused import (
     COMPILER_OPTIONS,
     bare_kernel,
@@ -39,18 +48,23 @@ from rctorch._backend._modes import (
 from rctorch._backend._random import pick, random_word, scramble
 from rctorch._backend._scan import State, scan
 from rctorch._backend._shapes import check_csr, check_indices, check_tensors, spread
-from rctorch._backend._sparse import csr_matmul
+from rctorch._backend._sparse import csr_matmul, transposed_csr
 from rctorch._backend._state import Stateful
 from rctorch._backend._threads import in_threads, serial_blas, serial_tasks, streamed
 from rctorch._backend._trainable import FRACTION, NON_NEGATIVE, Trainable
+from rctorch._backend._triton import Constant, dense, launch, power_of_two
 
 __all__ = [
     "COMPILER_OPTIONS",
     "FRACTION",
     "NON_NEGATIVE",
     "WIDTH",
+    "CardSchedule",
+    "Constant",
+    "Kernel",
     "Lanes",
     "Loop",
+    "Pace",
     "Schedule",
     "State",
     "Stateful",
@@ -62,20 +76,27 @@ __all__ = [
     "check_indices",
     "check_tensors",
     "csr_matmul",
+    "dense",
+    "device_for",
     "exact_matmul",
     "formula",
     "gather",
+    "gradients",
+    "host_copy",
     "in_kernels",
     "in_threads",
     "increment",
     "is_plain",
     "kernel",
     "largest",
+    "launch",
     "limit",
     "load",
     "load_like",
+    "on_card",
     "on_cpu",
     "pick",
+    "power_of_two",
     "pull_back",
     "raise_to",
     "random_word",
@@ -95,6 +116,7 @@ __all__ = [
     "torch_loops",
     "total",
     "transforming",
+    "transposed_csr",
     "under_autocast",
     "widened",
     "zeros",

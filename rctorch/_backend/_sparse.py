@@ -1,5 +1,6 @@
 """Sparse-times-dense products from plain tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -27,6 +28,15 @@ def rows_of_entries(row_starts: Tensor, columns: Tensor) -> Tensor:
     """The row in which each entry lies."""
     entries = torch.arange(columns.shape[0], dtype=row_starts.dtype, device=row_starts.device)
     return torch.searchsorted(row_starts, entries, right=True) - 1
+
+
+def transposed_csr(matrix: Sequence[Tensor], n_columns: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The three CSR arrays of the transpose, from those of ``matrix``."""
+    row_starts, columns, values = matrix
+    ascending, order = columns.sort(stable=True)
+    bounds = torch.arange(n_columns + 1, dtype=columns.dtype, device=columns.device)
+    rows = rows_of_entries(row_starts, columns)[order]
+    return torch.searchsorted(ascending, bounds).to(columns), rows.to(columns), values[order]
 
 
 def _bag(row_starts: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:

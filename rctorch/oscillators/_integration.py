@@ -7,8 +7,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rctorch._backend import Loop, Schedule, check_csr, check_tensors, largest, pull_back
+from rctorch._backend import (
+    CardSchedule,
+    Kernel,
+    Loop,
+    Schedule,
+    check_csr,
+    check_tensors,
+    largest,
+    pull_back,
+)
 from rctorch._checks import check_choice, check_memory, check_number
+from rctorch.oscillators import _card
 from rctorch.oscillators._binding import as_program, sizes
 from rctorch.oscillators._compiled_field import compile_field
 from rctorch.oscillators._fused_loop import integrate_fused
@@ -193,4 +203,14 @@ integrate = Loop(
         Schedule(lambda problem, _: problem.adaptive, _run_adaptive, _reverse_adaptive),
         Schedule(_compiles, partial(substepped, integrate_fused), reverse_fused),
     ],
+)
+card = CardSchedule(
+    integrate,
+    _card.pace,
+    Kernel(
+        _card.plan,
+        lambda problem: _card.trial(problem, fewest_substeps(problem)),
+        lambda plan, problem: substepped(partial(_card.integrate_on_card, plan), problem),
+        _card.reverse_on_card,
+    ),
 )

@@ -21,7 +21,7 @@ def _driving_pulls(problem: Problem) -> list[Tensor]:
     return [pulls[:-1], pulls[1:]]
 
 
-def _slope_of(problem: Problem) -> Slope:
+def slope_of(problem: Problem) -> Slope:
     field, degree = as_function(problem.field, problem.constants), problem.degrees()[:, None, None]
 
     def slope(state: Tensor, pulls: State, fraction: float | Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def _repeat(problem: Problem, advance: Callable[[Tensor, State], Tensor]) -> Ten
 
 def integrate_fixed(problem: Problem, substeps: int) -> Tensor:
     """The states at every step, ``(n_steps + 1, nodes, replicas, variables)``."""
-    advance = partial(_step, problem, _slope_of(problem), substeps=substeps)
+    advance = partial(_step, problem, slope_of(problem), substeps=substeps)
 
     def step(carried: State, pulls: State) -> tuple[State, Tensor]:
         state = advance(carried[0], pulls)
@@ -76,7 +76,7 @@ def integrate_by_halving(problem: Problem, fewest: int) -> Tensor:
 
     It stands in for torchdiffeq's solvers under the transforms that those do not support.
     """
-    slope = _slope_of(problem)
+    slope = slope_of(problem)
     tolerance = max(problem.tolerance, 32 * torch.finfo(problem.start.dtype).eps)
 
     def advance(state: Tensor, pulls: State) -> Tensor:
@@ -101,7 +101,7 @@ def integrate_adaptive(problem: Problem) -> Tensor:
 
     # The adjoint takes its parameters as independent, so the pulls may not descend from these.
     own = problem._replace(weights=problem.weights.clone())
-    slope, span = _slope_of(own), problem.start.new_tensor([0, problem.dt])
+    slope, span = slope_of(own), problem.start.new_tensor([0, problem.dt])
     shared = [own.weights, own.constants, own.coupling, own.coupling_matrix]
 
     def advance(state: Tensor, pulls: State) -> Tensor:

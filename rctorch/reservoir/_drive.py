@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rctorch._backend import (
+    CardSchedule,
     Loop,
     Schedule,
     State,
@@ -16,7 +17,7 @@ from rctorch._backend import (
     on_cpu,
     scan,
 )
-from rctorch.reservoir import _kernels, _reverse
+from rctorch.reservoir import _card, _kernels, _reverse
 from rctorch.reservoir._weights import Weights, aligned_zeros, check_input, pad_units
 
 _WORK_PER_TASK = 2**23
@@ -174,3 +175,4 @@ drive = Loop(
     prepare=_prepare,
     schedules=[Schedule(on_cpu, _run_fused, _reverse_fused)],
 )
+card = CardSchedule(drive, _card.drive_pace, _card.DRIVE_KERNEL)

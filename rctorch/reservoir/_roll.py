@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rctorch._backend import (
     WIDTH,
+    CardSchedule,
     Loop,
     Schedule,
     State,
@@ -23,7 +24,7 @@ from rctorch._backend import (
     transforming,
 )
 from rctorch._checks import check_memory, check_number
-from rctorch.reservoir import _kernels
+from rctorch.reservoir import _card, _kernels
 from rctorch.reservoir._formulas import onto_circle, plausible_step
 from rctorch.reservoir._noise import Table
 from rctorch.reservoir._weights import Weights, check_input, pad_units
@@ -243,3 +244,4 @@ roll = Loop(
     prepare=prepare,
     schedules=[Schedule(on_cpu, _run_fused)],
 )
+card = CardSchedule(roll, _card.roll_pace, _card.ROLL_KERNEL)
