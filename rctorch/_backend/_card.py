@@ -100,7 +100,8 @@ class CardSchedule:
         if self.place(problem) == "host":
             moved = self._moved(problem)
             outputs = self._host_schedule(moved, False).run(moved)
-            return [o.to(problem[0].device) if o.is_floating_point() else o for o in outputs]
+            # A count of substeps belongs on the host.
+            return [part.to(problem[0].device) if part.ndim else part for part in outputs]
         outputs = self._fused(problem, False, lambda kernel, plan: kernel.run(plan, problem))
         return self.loop.in_torch(problem) if outputs is None else outputs
 

@@ -144,7 +144,7 @@ def test_nothing_mixes_devices_and_a_kernel_gets_no_host_tensor(
         outputs = schedule.run(problem)
         if wanted:
             assert list(schedule.reverse(problem, outputs, outputs, wanted)) == wanted
-    assert all(isinstance(part, OnCard) for part in outputs if part.is_floating_point())
+    assert all(isinstance(part, OnCard) for part in outputs if part.ndim)
     assert bool(launched) == (place == "kernel")
 
 
