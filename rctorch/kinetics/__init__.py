@@ -1,40 +1,61 @@
 """States, transitions, rates and spectra of any series, measured or generated."""
 
 from rctorch.kinetics._choice import Request, choose_labeller
+from rctorch.kinetics._conditions import Conditions, by_condition
 from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._diffusion import DriftDiffusion, drift_diffusion
 from rctorch.kinetics._drift import Drift, find_drift
 from rctorch.kinetics._dwells import Dwells, Tally
+from rctorch.kinetics._edges import CoreEdges
+from rctorch.kinetics._estimate import Estimate
+from rctorch.kinetics._free_energy import FreeEnergy, free_energy
 from rctorch.kinetics._labeller import Labeller
+from rctorch.kinetics._laws import ArrheniusLaw, BellLaw, RateLaw, rate_ratio
 from rctorch.kinetics._levels import Levels
 from rctorch.kinetics._measure import assign_states, drift, find_states, measure, spectrum
 from rctorch.kinetics._mixtures import DwellMixture
+from rctorch.kinetics._passages import Passages, passages
 from rctorch.kinetics._points import read_points
 from rctorch.kinetics._prepare import FitWarning, Prepared, prepare, restore_labeller
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._spectra import band_means, band_powers, default_block
 
 __all__ = [
+    "ArrheniusLaw",
+    "BellLaw",
+    "Conditions",
+    "CoreEdges",
     "Cores",
     "Drift",
+    "DriftDiffusion",
     "DwellMixture",
     "Dwells",
+    "Estimate",
     "FitWarning",
+    "FreeEnergy",
     "Kinetics",
     "Labeller",
     "Levels",
+    "Passages",
     "Prepared",
+    "RateLaw",
     "Request",
     "Tally",
     "assign_states",
     "band_means",
     "band_powers",
+    "by_condition",
     "choose_labeller",
     "default_block",
     "drift",
+    "drift_diffusion",
     "find_drift",
     "find_states",
+    "free_energy",
     "measure",
+    "passages",
     "prepare",
+    "rate_ratio",
     "read_points",
     "restore_labeller",
     "spectrum",

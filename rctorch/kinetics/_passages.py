@@ -1,0 +1,222 @@
+"""Transition paths: the stretches in which a series goes from one core straight to another."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from rctorch._checks import check_number, import_extra
+from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._edges import CoreEdges
+from rctorch.kinetics._estimate import Estimate, text_table
+from rctorch.kinetics._prepare import FitWarning, prepare
+from rctorch.series import Periodic, Series
+
+Floats = NDArray[np.floating]
+Integers = NDArray[np.int64]
+
+_RESOLVED = 3  # samples, or moving averages, in a typical passage
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Passages:
+    """The transition paths of a recording, in order of time. Print it for a table.
+
+    Attributes
+    ----------
+    origin, target : (n,) int arrays
+        The state that each path leaves, and the one that it reaches.
+    recording, start : (n,) int arrays
+        The recording that each path is in, and the row there of its first sample.
+    paths : list of (T_i, d) arrays
+        The samples, from the last in one core to the first in the other.
+    states : (K, d) array
+    periods : (d,) array
+        The period of each column that is an angle, and otherwise zero.
+    names : list or None
+        The columns, if they came with names.
+    dt, level : float
+        The sampling interval, and the confidence level.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> found = passages(systems.double_well(20_000, random_state=0))
+    >>> all(path[0] < 0 < path[-1] for path in found.between(0, 1).paths)
+    True
+    """
+
+    origin: Integers
+    target: Integers
+    recording: Integers
+    start: Integers
+    paths: list[Floats]
+    states: Floats
+    periods: Floats
+    names: list[Any] | None
+    dt: float
+    level: float
+
+    @property
+    def durations(self) -> Floats:
+        """``(n,)``: the time that each path takes."""
+        return self.dt * np.array([len(path) - 1.0 for path in self.paths])
+
+    @property
+    def mean_duration(self) -> Estimate:
+        """The mean transition-path time. Its interval is symmetric on a logarithmic scale."""
+        durations = self.durations
+        if (n := len(durations)) < 2:
+            return Estimate(float(durations[0]) if n else np.nan, 0.0, np.inf)
+        mean = durations.mean()
+        # Even if all take the same number of steps, each is known only to within a step.
+        spread = max(durations.std(ddof=1), self.dt / 6**0.5)
+        factor = np.exp(stdtrit(n - 1, (1 + self.level) / 2) * spread / mean / n**0.5)
+        return Estimate(float(mean), float(mean / factor), float(mean * factor))
+
+    def between(self, origin: int | None = None, target: int | None = None) -> "Passages":
+        """Only the paths that leave ``origin`` and reach ``target``. None stands for any state."""
+        chosen = np.ones(len(self), bool)
+        for name, wanted in (("origin", origin), ("target", target)):
+            check_number(name, wanted, 0, len(self.states) - 1, integer=True, also=[None])
+            if wanted is not None:
+                chosen &= getattr(self, name) == wanted
+        kept = {name: values[chosen] for name, values in self._columns().items()}
+        return replace(self, paths=[self.paths[i] for i in np.flatnonzero(chosen)], **kept)
+
+    def to_frame(self) -> Any:
+        """A pandas table with one row per path."""
+        pandas = import_extra("pandas", "Passages.to_frame")
+        return pandas.DataFrame(self._columns() | {"duration": self.durations})
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("recording", "start", "origin", "target")}
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __repr__(self) -> str:
+        if not len(self):
+            return "No transition paths"
+        rows = [["from", "to", "paths", "mean duration"]]
+        for origin, target in np.unique([self.origin, self.target], axis=1).T.tolist():
+            some = self.between(origin, target)
+            rows.append([str(origin), str(target), f"{len(some):,}", str(some.mean_duration)])
+        title = (
+            f"{len(self):,} transition paths of mean duration {self.mean_duration} "
+            f"(dt = {self.dt:g}; {100 * self.level:g}% intervals)"
+        )
+        return "\n".join([title, *text_table(rows)])
+
+
+def passages(
+    X: Any,
+    states: Any = None,
+    dt: float | str = "auto",
+    *,
+    n_states: int | str = "auto",
+    reach: float = 0.1,
+    periodic: Periodic = None,
+    level: float = 0.95,
+) -> Passages:
+    r"""The transition paths in ``X``: each runs from the last exit of one core into the next core.
+
+    For diffusion in a free energy :math:`F` (in kT) with committor :math:`q`, their
+    mean duration is [1]_
+
+    .. math:: \int_a^b e^{-F} q (1 - q)\,dx \int_a^b e^{F} / D\,dx,
+
+    where :math:`a` and :math:`b` are the edges of the cores. Samples overshoot these edges, which
+    would lengthen every path, so the paths are timed between edges that are moved by the mean
+    overshoot. Under measurement noise they are timed on a moving average. A warning says if they
+    are too brief to be resolved, as jumps between levels are.
+
+    Parameters
+    ----------
+    X : (T,), (T, d), (R, T, d), or a list of recordings
+        Measured or generated. A row with NaN is a gap, which no path crosses.
+    states : (K,) or (K, d), optional
+        The states' positions. By default they are found, and sorted.
+    dt : float or "auto"
+        The sampling interval. "auto" takes it from a time index, and is otherwise 1.
+    n_states : int or "auto"
+        The number of states to find.
+    reach : float
+        A core reaches this share of the way towards the other states.
+        ``states=[12, 28], reach=0`` gives the paths between 12 and 28.
+    periodic : {column: period}, or one period for all columns, optional
+        Columns that are angles.
+    level : float
+        The confidence level of the intervals.
+
+    Returns
+    -------
+    Passages
+        With ``durations``, ``mean_duration`` and ``paths``.
+
+    References
+    ----------
+    .. [1] Hummer, J. Chem. Phys. 120, 516 (2004).
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> found = passages(systems.double_well(100_000, random_state=0), [-1, 1], dt=0.01)
+    >>> round(found.mean_duration.value, 1)
+    0.3
+    """
+    check_number("reach", reach, 0, 0.4)
+    check_number("level", level, 0.5, 0.9999)
+    prepared = prepare(X, states, periodic, dt=dt, n_states=n_states)
+    recordings, series, dt = prepared.recordings, prepared.encoded, prepared.dt
+    edges = replace(CoreEdges.of(prepared.labeller), reach=reach).quietened(series)
+    origin, target, first, last = _find(series, edges)
+    for doubt in prepared.findings() if not len(first) else prepared.doubts:
+        warnings.warn(doubt, FitWarning, stacklevel=2)
+    if len(first) and np.median(last - first) < _RESOLVED * edges.window:
+        limit = "the sampling" if edges.window == 1 else "the averaging that the noise requires"
+        warnings.warn(
+            f"The transitions in X are too fast for {limit} ({edges.window * dt:g} in time), so "
+            "these durations show that limit, and not the time on the barrier. Record faster, or "
+            "with less noise.",
+            FitWarning,
+            stacklevel=2,
+        )
+    offsets = np.cumsum([0, *recordings.sizes])
+    recording = np.searchsorted(offsets, first, side="right") - 1
+    paths = [prepared.series.values[a : b + 1].copy() for a, b in zip(first, last, strict=True)]
+    about = (prepared.states, prepared.coordinates.periods, recordings.names, dt, level)
+    return Passages(origin, target, recording, first - offsets[recording], paths, *about)
+
+
+def _find(series: Series, edges: CoreEdges) -> tuple[Integers, ...]:
+    """Each transition's origin and target, and the first and last row of its path."""
+    dwells = Cores(edges.centres, edges.window, edges.reach).dwells(series)
+    done = np.flatnonzero(dwells.next_state >= 0)
+    origin, target = dwells.state[done], dwells.next_state[done]
+    if not len(done):
+        return origin, target, done, done
+    earliest, arrival = dwells.start[done], dwells.start[done + 1]
+    series = series.averaged(edges.window)
+    exits, wide = np.zeros_like(done), []
+    for state in range(len(edges.centres)):
+        progress, own = edges.progress(series.values, state), origin == state
+        exits[own] = _last_before(progress <= edges.reach, arrival[own])
+        wide.append(progress <= edges.widened(progress, series))
+    exits, first, last = np.maximum(exits, earliest), np.zeros_like(done), np.zeros_like(done)
+    for state, inside in enumerate(wide):
+        rows = np.append(np.flatnonzero(inside), len(inside))
+        last[target == state] = rows[np.searchsorted(rows, exits[target == state], side="right")]
+    last = np.minimum(last, arrival)
+    for state, inside in enumerate(wide):
+        first[origin == state] = _last_before(inside, last[origin == state])
+    return origin, target, np.maximum(first, exits), last
+
+
+def _last_before(marked: NDArray[np.bool_], rows: Integers) -> Integers:
+    """The last ``marked`` row before each of ``rows``, or -1."""
+    found = np.append(-1, np.flatnonzero(marked))
+    return found[np.searchsorted(found, rows) - 1]

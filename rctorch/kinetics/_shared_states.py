@@ -1,0 +1,139 @@
+"""Split recordings by condition, and give all conditions one set of states."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.vq import vq
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import pdist
+
+from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._prepare import Prepared
+from rctorch.series import Series
+
+Floats = NDArray[np.floating]
+
+_MOST_CONDITIONS, _RAMP_BINS = 100, 8
+_SHORTEST_STAY = 100  # samples between changes of condition, each of which may lose a transition
+_N_CHECKED = 5
+# How far a state may move, beside the distance to the next, and still be counted in one place.
+_TOLERATED = {"wells": 0.2, "levels": 0.05}
+
+
+def split(series: Series, controls: Floats) -> tuple[Floats, list[Series]]:
+    """The conditions ``(C, k)``, sorted, and a compact series for each.
+
+    ``controls`` has a row for each row of ``series``. Values that change continually are binned.
+    """
+    series = replace(series, controls=controls).compact()
+    controls = np.asarray(series.controls)
+    pieces = _pieces(series, np.diff(controls, axis=0).any(axis=1))
+    values, numbers = np.unique(controls[pieces.segments[:, 0]], axis=0, return_inverse=True)
+    if _too_brief(pieces, series) or len(values) > _MOST_CONDITIONS:
+        spans = np.ptp(controls, axis=0)
+        shares = (controls - controls.min(axis=0)) / np.where(spans > 0, spans, 1)
+        bins = np.minimum(shares * _RAMP_BINS, _RAMP_BINS - 1).astype(np.int8)
+        pieces = _pieces(series, np.diff(bins, axis=0).any(axis=1))
+        if _too_brief(pieces, series):
+            raise ValueError(
+                f"controls changes every {pieces.typical_length} sample(s) or so, too quickly to "
+                "count transitions at one value. If it is a noisy measurement, pass the values "
+                "that were set. Otherwise fit a NoiseTransitionRC, which follows any protocol."
+            )
+        numbers = np.unique(bins[pieces.segments[:, 0]], axis=0, return_inverse=True)[1]
+        sums = np.add.reduceat(controls, pieces.segments[:, 0])
+        values = np.transpose([np.bincount(numbers, column) for column in sums.T])
+        values /= np.bincount(numbers, pieces.lengths)[:, None]
+    if len(values) > _MOST_CONDITIONS:
+        raise ValueError(
+            f"controls takes {len(values):,} different values, and the limit is "
+            f"{_MOST_CONDITIONS}. Round them, or leave out a column."
+        )
+    parts = (replace(pieces, segments=pieces.segments[numbers == c]) for c in range(len(values)))
+    return values, [replace(part, controls=None).compact() for part in parts]
+
+
+def _pieces(series: Series, changes: NDArray[np.bool_]) -> Series:
+    """Cut after each row that ``changes`` marks. Pieces still know their recording."""
+    breaks = np.append(np.flatnonzero(changes) + 1, series.segments[:, 0])
+    segments = Series.from_breaks(series.values, breaks).segments
+    if len(segments) > len(series.segments):
+        series = series.only(np.ones(len(series.values), bool))
+    return replace(series, segments=segments)
+
+
+def _too_brief(pieces: Series, series: Series) -> bool:
+    return pieces.typical_length < min(_SHORTEST_STAY, series.typical_length / 2)
+
+
+def share_states(
+    pooled: Prepared, values: Floats, parts: list[Series], prepare: Callable[..., Prepared]
+) -> list[Prepared] | None:
+    """Each condition with states of its own if they move with the controls, and otherwise None.
+
+    State ``i`` is then the ``i``-th in order at every condition. Where a condition shows another
+    number of states than most do, its states are placed on straight lines through the others'.
+    """
+
+    def prepared(index: int, **request: Any) -> Prepared:
+        part = parts[index]
+        alone = replace(pooled.recordings, series=part, sizes=[part.n_samples], layout="single")
+        return prepare(alone, **request)
+
+    @cache
+    def own(index: int) -> Prepared | None:
+        is_constant = (parts[index].extremes[0] == parts[index].extremes[1]).all()
+        found = None if is_constant else prepared(index)
+        return found if found and len(found.states) > 1 else None
+
+    checked = np.unique(np.linspace(0, len(parts) - 1, _N_CHECKED).round().astype(int)).tolist()
+    seen = [found for index in checked if (found := own(index))]
+    if len(seen) < 2 or _stay_in_place(pooled, seen):
+        return None
+    every = {index: found for index in range(len(parts)) if (found := own(index))}
+    kinds = [(len(found.states), _method(found)) for found in every.values()]
+    usual = max(kinds, key=lambda kind: (kinds.count(kind), kind))
+    whole = {
+        i: found for (i, found), kind in zip(every.items(), kinds, strict=True) if kind == usual
+    }
+    offsets = values - values[list(whole)].mean(axis=0)
+    centres = np.array([pooled.coordinates.encode(found.states) for found in whole.values()])
+    changes = (centres - centres.mean(axis=0)).reshape(len(whole), -1)
+    slopes = np.linalg.lstsq(offsets[list(whole)], changes)[0]
+    lines = centres.mean(axis=0) + (offsets @ slopes).reshape(-1, *centres.shape[1:])
+    return [
+        whole.get(index) or prepared(index, states=pooled.coordinates.decode(line), method=usual[1])
+        for index, line in enumerate(lines)
+    ]
+
+
+def _method(found: Prepared) -> str:
+    return "wells" if isinstance(found.labeller, Cores) else "levels"
+
+
+def _stay_in_place(pooled: Prepared, seen: list[Prepared]) -> bool:
+    """Whether the states of single conditions are those of all together.
+
+    They are not if they lie elsewhere, if pooling has split one, or if conditions have none in
+    common. A condition may well show only some of the states.
+    """
+    shared = pooled.labeller.centres
+    if len(shared) < 2:
+        return False
+    links, gaps, strays = np.zeros((len(shared), len(shared))), [], []
+    for found in seen:
+        centres = pooled.coordinates.encode(found.states)
+        nearest, distances = vq(centres, shared)
+        links[nearest[0], nearest] = 1
+        gaps.append(pdist(centres).min())
+        if len(set(nearest)) == len(nearest):  # else it has a state too rare for the pool
+            strays.append(distances.max() / gaps[-1] / _TOLERATED[_method(found)])
+    visited = links.any(axis=0)
+    is_connected = connected_components(links[np.ix_(visited, visited)], directed=False)[0] == 1
+    is_split = pdist(shared).min() < min(gaps) / 2
+    # One condition that was misread does not make the states move.
+    return is_connected and not is_split and sum(stray > 1 for stray in strays) < 2
