@@ -22,7 +22,8 @@ _PRIOR_SAMPLES = 10  # of the pooled variance, added to each state's own
 _SLOW = slice(N_LAGS + 1, N_NOISE)  # the features that follow a baseline
 _BRIEF_DWELL, _WIDEST_BRIEF = 8, 1.5  # in samples; in typical deviations
 _MOST_BLUR = 0.1  # a jump at a uniformly random moment within a sample has 1/12
-_OUTLIER_SHARES = 1e-5, 0.02
+_OUTLIER_SHARES = 1e-6, 0.02
+_CHANCE_OUTLIERS = 3  # so few could be visits of one sample, which would then pass for outliers
 
 
 class Track(NamedTuple):
@@ -152,7 +153,9 @@ class Chain:
             + (0 if plain else self._weight_change(precisions, pulls, moments)),
             blur=self.blur if plain else blur,
             wander=self.wander if plain else wander,
-            outliers=float(np.clip(outliers.sum() / counts.sum(), *_OUTLIER_SHARES)),
+            outliers=float(
+                np.clip((outliers.sum() - _CHANCE_OUTLIERS) / counts.sum(), *_OUTLIER_SHARES)
+            ),
         )
 
     def _baseline(self, moments: Floats) -> tuple[Floats, Floats]:

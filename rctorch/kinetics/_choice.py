@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 from rctorch.kinetics import _proposals
 from rctorch.kinetics._chain import MOST_STATES, Chain, Track
-from rctorch.kinetics._grouping import Pooled
+from rctorch.kinetics._grouping import Pooled, slowest_groups
 from rctorch.kinetics._hum import find_lines
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._levels import Levels
@@ -55,7 +55,7 @@ def choose_labeller(series: Series, circles: Sequence[int], request: Request) ->
     view = View.of(series.portion(_REFINED), circles)
     part = _varied_portion(series, _SEARCHED * view.stride)
     track = view.without_hum(view.grid(part)).track(view.stride)
-    search = Search(track, request.n_states)
+    search = Search(track, request.n_states or 1)
     if request.method == "levels":
         return Choice(_refined(series, view, search.run(), request))
     smooth = fit_smooth(track)
@@ -93,8 +93,13 @@ def choose_labeller(series: Series, circles: Sequence[int], request: Request) ->
     if gain > 2 * error and len(levels.centres) > 1:
         return Choice(levels)
     n_changes = levels.dwells(part).n_transitions
-    is_only_finder = gain > 0 and n_changes > 0 and len(wells().labeller.centres) == 1
-    return Choice(levels) if is_only_finder or counts_noise(n_changes) else wells()
+    has_no_wells = len(wells().labeller.centres) == 1
+    is_plausible = has_no_wells or _FEWER * n_changes < wells().labeller.dwells(part).n_transitions
+    return (
+        Choice(levels)
+        if (gain > 0 and n_changes and is_plausible) or counts_noise(n_changes)
+        else wells()
+    )
 
 
 def _refined(series: Series, view: View, found: Candidate, request: Request) -> Levels:
@@ -105,13 +110,13 @@ def _refined(series: Series, view: View, found: Candidate, request: Request) -> 
     ideal = levels.ideal(grid.spread(labels, view.stride))
     view = replace(view, lines=find_lines(grid.with_values(grid.series.values - ideal).series))
     track = view.without_hum(grid, ideal).track(view.stride)
-    found = Search(track, request.n_states).resume(found.chain, len(track.values) > _SEARCHED)
+    found = Search(track, request.n_states or 1).resume(found.chain, len(track.values) > _SEARCHED)
     if request.states is not None:
         return _at_states(found, track, view, request.states)
     chain, groups = found.chain, found.groups
-    if request.n_states and request.n_states != found.n_levels:
-        chain = _with_exactly(request.n_states, found, track)
-        groups = np.arange(request.n_states)
+    if request.n_states and request.n_states > found.n_levels:
+        chain, groups = _with_more(request.n_states, found, track), np.arange(request.n_states)
+    groups = slowest_groups(chain, groups, request.n_states or MOST_STATES)
     levels = _as_levels(chain, groups, view)
     return replace(levels, centres=_centres(levels, part))
 
@@ -135,8 +140,8 @@ def _at_states(found: Candidate, track: Track, view: View, states: Floats) -> Le
     return Levels(states, nearest.astype(np.int64), chain, view)
 
 
-def _with_exactly(n_levels: int, found: Candidate, track: Track) -> Chain:
-    """A chain with one state for each level, where the data did not ask for so many or so few."""
+def _with_more(n_levels: int, found: Candidate, track: Track) -> Chain:
+    """A chain with one state for each level, where the data did not ask for so many."""
     fit = _proposals.merged(found.chain, found.groups).fit_to(track)
     while len(fit.counts) < n_levels:
         fit = _proposals.split_in_position(fit.chain).fit_to(track).improved(track, 10, 1)
@@ -189,7 +194,7 @@ def _varied_portion(series: Series, at_most: int) -> Series:
 
 def in_order(labeller: Labeller, order: NDArray[np.int64]) -> Labeller:
     """With the states numbered as in ``order``."""
-    changes = {"centres": labeller.centres[order]}
+    changes: dict[str, Any] = {"centres": labeller.centres[order]}
     if isinstance(labeller, Levels):
         changes["groups"] = np.argsort(order)[labeller.groups]
     return replace(labeller, **changes)  # type: ignore[type-var]

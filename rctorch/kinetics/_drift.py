@@ -1,6 +1,6 @@
 """Whether a recording's levels or rate change with time, which no stationary model can follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -109,5 +109,7 @@ def _rate_test(counted: Kinetics) -> tuple[float, float]:
     counts = np.bincount(
         clock[counted.dwells.next_state >= 0] * _N_PARTS // (clock[-1] + 1), minlength=_N_PARTS
     )
-    statistic = _N_PARTS * counts.var() / counts.mean() / counted.dispersion
+    # The interval's width holds all that makes a count scatter, differences between molecules too.
+    low, high = replace(counted, level=0.6827).rate_interval
+    statistic = counts.var() / (counts.mean() * np.log(high / low) / 2) ** 2
     return counts.max() / max(counts.min(), 1), chdtrc(_N_PARTS - 1, statistic)

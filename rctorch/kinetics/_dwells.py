@@ -44,10 +44,6 @@ class Dwells(NamedTuple):
         following = np.where(finished, np.roll(states, -1), -1)
         return cls(states, starts, ends - starts - ~finished, following, np.roll(finished, 1))
 
-    def state_at(self, rows: Integers) -> Integers:
-        """The state of the last stay that began at or before each row."""
-        return self.state[np.searchsorted(self.start, rows, side="right") - 1]
-
     def resolved(self, shortest: float) -> "Dwells":
         """As an instrument would see them that misses every visit of under ``shortest`` steps."""
         kept = (self.length >= shortest) | ~self.entered
@@ -80,7 +76,7 @@ class Tally(NamedTuple):
         pairs = np.bincount(
             cells[done] * n_states + dwells.next_state[done], minlength=size * n_states
         )
-        steps = np.bincount(cells, dwells.length, size).reshape(-1, n_states)
+        steps = np.bincount(cells, dwells.length, size).reshape(-1, n_states).astype(np.float64)
         return cls(pairs.reshape(-1, n_states, n_states).astype(np.float64), steps)
 
     @classmethod

@@ -13,7 +13,9 @@ Integers = NDArray[np.int64]
 
 _VISIT_EVIDENCE = 2.0  # nats that a visit must give for its level over another
 _NO_MEMORY = 2.0  # the odds of staying over swapping
-_BRIEF, _RARE = 5.0, 0.25  # in samples; of the other state's occupancy
+_SPIKE, _BRIEF = 1.25, 5.0  # mean dwells, in samples
+_ON_A_LEVEL = 0.25  # squared deviations
+_RARE = 0.25  # of another state's occupancy
 _OVERLAPPING = 2.8  # deviations between two states within which their density hardly dips
 _EDGE_SAMPLES, _EDGE_CONTRAST = 2.5, 3.0
 
@@ -33,6 +35,11 @@ class Pooled(NamedTuple):
         return cls(members @ chain.levels, members @ chain.variances, flows)
 
     @property
+    def partners(self) -> Integers:
+        """The group with which each exchanges most."""
+        return (self.flows + self.flows.T - 2 * np.diag(self.flows.diagonal())).argmax(axis=1)
+
+    @property
     def dwells(self) -> Floats:
         return self.flows.sum(axis=1) / (self.flows.sum(axis=1) - self.flows.diagonal() + 1e-300)
 
@@ -47,16 +54,36 @@ def group_states(chain: Chain) -> Integers:
     groups = np.arange(len(chain.levels))
     while groups.any():
         pooled = Pooled.of(chain, groups)
-        pair = (
-            _coinciding(pooled)
-            or _swapping(pooled)
-            or _in_a_tail(pooled)
-            or _passed_through(pooled)
-        )
+        rules = (_spiking, _coinciding, _swapping, _in_a_tail, _passed_through)
+        pair = next(filter(None, (rule(pooled) for rule in rules)), None)
         if pair is None:
             break
-        groups = np.unique(np.where(groups == pair[0], pair[1], groups), return_inverse=True)[1]
+        groups = _joined(groups, *pair)
     return groups
+
+
+def slowest_groups(chain: Chain, groups: Integers, n_groups: int) -> Integers:
+    """Join the two groups that exchange fastest, until ``n_groups`` are left."""
+    while groups.max() >= n_groups:
+        flows = Pooled.of(chain, groups).flows
+        rates = flows / flows.sum(axis=1, keepdims=True) * (1 - np.eye(len(flows)))
+        groups = _joined(groups, *divmod(int((rates + rates.T).argmax()), len(rates)))
+    return groups
+
+
+def _joined(groups: Integers, first: int, second: int) -> Integers:
+    return np.unique(np.where(groups == first, second, groups), return_inverse=True)[1]
+
+
+def _spiking(pooled: Pooled) -> tuple[int, int] | None:
+    """A state that is hardly ever held for two samples, and the one that it interrupts.
+
+    If it lies right on a lasting level, it is a flicker to that level instead.
+    """
+    squares, widths = _separations(pooled)
+    is_flicker = ((squares + widths < _ON_A_LEVEL) & (pooled.dwells > _BRIEF)).any(axis=1)
+    spikes = np.flatnonzero((pooled.dwells < _SPIKE) & ~is_flicker)
+    return (int(spikes[0]), int(pooled.partners[spikes[0]])) if len(spikes) else None
 
 
 def _separations(pooled: Pooled) -> tuple[Floats, Floats]:
@@ -77,7 +104,7 @@ def _coinciding(pooled: Pooled) -> tuple[int, int] | None:
 def _swapping(pooled: Pooled) -> tuple[int, int] | None:
     """Two states that take turns with no memory, as the parts of skewed noise do."""
     flows, stays, own = pooled.flows, pooled.flows.diagonal(), np.arange(len(pooled.flows))
-    partners = (flows + flows.T - 2 * np.diag(stays)).argmax(axis=1)
+    partners = pooled.partners
     odds = stays * stays[partners] / (flows[own, partners] * flows[partners, own])
     return (int(odds.argmin()), int(partners[odds.argmin()])) if odds.min() < _NO_MEMORY else None
 

@@ -48,6 +48,10 @@ class Labeller(ABC):
         """A compact copy of ``series``, less any hum that the labeller allows for."""
         return series.compact()
 
+    def stretches(self, series: Series) -> Series:
+        """A series whose segments are as long as the stretches within which it counts."""
+        return series
+
     def doubts(self, counted: Kinetics) -> list[str]:
         """In words, why the rates that it has ``counted`` may be wrong."""
         return []

@@ -72,6 +72,9 @@ class Levels(Labeller):
         found = ", ".join(text for text, applies in allowances.items() if applies)
         return "a hidden Markov model of levels" + f", with {found}" * bool(found)
 
+    def stretches(self, series: Series) -> Series:
+        return Grid.of(series).series
+
     def doubts(self, counted: Kinetics) -> list[str]:
         if self.view.stride > 1 and counted.rate * counted.dt * self.view.stride > _TOO_FAST:
             return [
@@ -214,7 +217,7 @@ class Levels(Labeller):
 
 
 def _root(transitions: Floats, degree: int) -> Floats:
-    """The transition matrix that gives ``transitions`` in ``degree`` steps, as nearly as any does."""
+    """The transition matrix that gives ``transitions`` in ``degree`` steps, or nearly."""
     root = fractional_matrix_power(transitions, 1 / degree).real.clip(0)
     return root / root.sum(axis=1, keepdims=True)
 

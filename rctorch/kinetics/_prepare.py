@@ -68,7 +68,7 @@ class Prepared:
     @cached_property
     def kinetics(self) -> Kinetics:
         counted = self.labeller.count(self.series, self.coordinates)
-        return replace(counted, states=self.states, dt=self.dt, widths=self._widths(counted))
+        return replace(counted, states=self.states, dt=self.dt, widths=self._widths())
 
     @cached_property
     def drift(self) -> Drift:
@@ -99,11 +99,13 @@ class Prepared:
             )
         return messages
 
-    def _widths(self, counted: Kinetics) -> Floats:
-        rows = self.series.rows(1 + self.series.n_samples // _SAMPLES_FOR_WIDTHS)
-        rows = rows[rows >= counted.dwells.start.min(initial=len(self.series.values))]
-        labels = counted.dwells.state_at(rows)
-        offsets = self.coordinates.difference(self.series.values[rows], self.states[labels])
+    def _widths(self) -> Floats:
+        part = self.coordinates.encode_series(self.series.portion(_SAMPLES_FOR_WIDTHS))
+        labels, values = (
+            self.labeller.labels(part),
+            self.coordinates.decode(self.labeller.without_hum(part).values),
+        )
+        offsets = self.coordinates.difference(values, self.states[labels])
         own = (offsets[labels == state] for state in range(len(self.states)))
         return np.array([x.std(axis=0) if len(x) else np.full(x.shape[1], np.nan) for x in own])
 
@@ -167,6 +169,5 @@ def restore_labeller(exported: dict[str, Any]) -> Labeller:
     """The inverse of ``Labeller.export``."""
     if "chain" not in exported:
         return Cores(**exported)
-    return Levels(
-        **exported | {"chain": Chain(**exported["chain"]), "view": View(**exported["view"])}
-    )
+    chain, view = Chain(**exported["chain"]), View(**exported["view"])
+    return Levels(exported["centres"], exported["groups"], chain, view)

@@ -33,7 +33,7 @@ class Kinetics:
     states : (K, d) array
         The states' positions.
     widths : (K, d) array
-        The standard deviation of each state's samples.
+        The standard deviation of each state's samples, less any hum.
     dwells : Dwells
         Every stay of the idealised trace, with lengths in steps.
     method : str

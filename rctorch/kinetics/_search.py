@@ -62,15 +62,15 @@ class Candidate:
 class Search:
     """The candidates that have been fitted to one track."""
 
-    def __init__(self, track: Track, n_levels: int | None = None) -> None:
-        self.track, self.n_levels = track, n_levels
+    def __init__(self, track: Track, least_levels: int = 1) -> None:
+        self.track, self.least_levels = track, least_levels
         self.tolerance = 1 + len(track.values) / 10_000
         self.found: list[Candidate] = []
 
     @cached_property
     def openings(self) -> list[Fit]:
         """Two lasting states; and too many, for coloured noise, brief dwells and a drift."""
-        track, many = self.track, min(MOST_STATES, max(_FIRST_STATES, (self.n_levels or 0) + 4))
+        track, many = self.track, min(MOST_STATES, max(_FIRST_STATES, self.least_levels + 4))
 
         def opened(on: Track, n_states: int, leaving: float, memory: float) -> Fit:
             levels = _proposals.spread_levels(on, n_states)
@@ -149,9 +149,8 @@ class Search:
             )
             for n_levels in sorted({c.n_levels for c in self.found})
         }
-        if wanted := self.n_levels:
-            return finalists[min(finalists, key=lambda n: abs(n - 0.1 - wanted))]
-        return winner(finalists.values(), price)
+        enough = min(self.least_levels, max(finalists))
+        return winner((c for c in finalists.values() if c.n_levels >= enough), price)
 
     def _polished(self, candidate: Candidate) -> Candidate:
         self.found.append(Candidate(candidate.fit.improved(self.track, 10, self.tolerance / 2)))
@@ -184,8 +183,7 @@ class Search:
             route.append(Candidate(fit.improved(self.track, 4, 2 * self.tolerance)))
             peak = max(route, key=lambda c: c.evidence)
             loss = peak.evidence - route[-1].evidence
-            hopeless = loss > _HIGHEST_PRICE * peak.n_changes + 10 * self.tolerance
-            if hopeless and route[-1].n_levels <= (self.n_levels or MOST_STATES):
+            if loss > _HIGHEST_PRICE * peak.n_changes + 10 * self.tolerance:
                 break
         return route
 

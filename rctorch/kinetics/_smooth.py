@@ -1,6 +1,6 @@
 """The rival of a hidden chain: a model in which the signal moves continuously."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +53,7 @@ def fit_smooth(track: Track) -> SmoothFit:
     folds, truth = blocks % N_FOLDS, design[:, -n_columns:]
     # Samples count by the precision with which they can be predicted.
     last = design[:, 2 : 2 + n_columns]
-    spread = sum(
+    spread: Any = sum(
         _widths(now - before, before, folds) for now, before in zip(truth.T, last.T, strict=True)
     )
     cuts = np.searchsorted(folds, np.arange(1, N_FOLDS))
@@ -76,7 +76,7 @@ def fit_smooth(track: Track) -> SmoothFit:
             for chosen in (is_first, ~is_first):
                 if chosen.any():
                     total[chosen] += _log_density(residual[chosen], guess[chosen], folds[chosen])
-        return np.bincount(blocks, total, -(-len(values) // BLOCK))
+        return np.bincount(blocks, total, -(-len(values) // BLOCK)).astype(np.float64)
 
     residuals = [residuals_at(ridge) for ridge in _RIDGES]
     errors = [np.log(np.abs(r / spread[:, None]).mean(axis=0) + 1e-9).sum() for r in residuals]

@@ -19,6 +19,7 @@ LONGEST_BRIDGE = 10  # missing samples in a row; a longer gap starts a new stret
 _MOST_DIRECTIONS = 3
 _SMOOTH = 0.3  # the correlation of successive steps above which samples are skipped
 _FEWEST_SAMPLES, _FEWEST_IN_STRETCH = 1500, 8  # that a stride must leave
+_STOP_BAND = 11  # the power of fourth differences over first; white noise has 35, and a walk 20
 _ROUNDING = 2.0**-14  # so that a change of units leaves every bit of a track the same
 
 
@@ -113,7 +114,7 @@ class View:
         )
         cuts = places[crowding.argmin(axis=1)]
         whole, series = series, replace(series, values=_cut_open(series.values, cosines, cuts))
-        directions = np.eye(series.n_columns, 1) / (series.samples()[:, 0].std() + 1e-300)
+        directions: Floats = np.eye(series.n_columns, 1) / (series.samples()[:, 0].std() + 1e-300)
         if series.n_columns > 1 and series.typical_length > 1:
             directions, speeds = slow_directions(series, 1)
             # White noise has a speed of 2, to within chance.
@@ -153,13 +154,16 @@ def _cut_open(values: Floats, circles: Integers, cuts: Floats) -> Floats:
 
 
 def _stride(series: Series) -> int:
-    """The least stride at which a step no longer foretells the next."""
+    """The least stride at which a step no longer foretells the next, and no band is empty."""
     longest = min(series.n_samples // _FEWEST_SAMPLES, series.typical_length // _FEWEST_IN_STRETCH)
     stride = 1
     while stride < longest:
-        rows = series.trimmed(tail=2 * stride).rows(1 + series.n_samples // 50_000)
-        first, second = np.diff([series.values[rows + k * stride] for k in range(3)], axis=0)
-        if ((first * second).sum(axis=0) <= _SMOOTH * (first * first).sum(axis=0)).any():
+        rows = series.trimmed(tail=4 * stride).rows(1 + series.n_samples // 50_000)
+        steps = np.diff([series.values[rows + k * stride] for k in range(5)], axis=0)
+        power = (steps[0] ** 2).sum(axis=0)
+        is_smooth = (steps[0] * steps[1]).sum(axis=0) > _SMOOTH * power
+        has_stop_band = (np.diff(steps, 3, axis=0)[0] ** 2).sum(axis=0) < _STOP_BAND * power
+        if not (is_smooth | (has_stop_band & (stride == 1))).all():
             break
         stride += 1 + stride // 8
     return stride

@@ -5,7 +5,14 @@ from rctorch.plots._chaotic_results import bfactor_profile, rs_confusion, rs_sco
 from rctorch.plots._chaotic_topology import betti_curves, eigenvalue_curves, filtration
 from rctorch.plots._series_model import drift, report, separated_noise
 from rctorch.plots._series_paths import forecast, relaxation, trace
-from rctorch.plots._series_statistics import count_histogram, dwell_histogram, landscape, spectra
+from rctorch.plots._series_statistics import (
+    count_histogram,
+    dwell_histogram,
+    dwell_mixture,
+    landscape,
+    resolution,
+    spectra,
+)
 
 __all__ = [
     "betti_curves",
@@ -13,6 +20,7 @@ __all__ = [
     "count_histogram",
     "drift",
     "dwell_histogram",
+    "dwell_mixture",
     "eigenvalue_curves",
     "filtration",
     "forecast",
@@ -20,6 +28,7 @@ __all__ = [
     "phase_portrait",
     "relaxation",
     "report",
+    "resolution",
     "rs_confusion",
     "rs_scores",
     "separated_noise",

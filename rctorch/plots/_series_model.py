@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,21 +11,48 @@ from rctorch import kinetics
 from rctorch.plots._axes import get_axes
 from rctorch.plots._common import plain_legend
 from rctorch.plots._series_common import DATA_COLOR, MODEL_COLOR, Column, joined
-from rctorch.plots._series_paths import relaxation, trace
-from rctorch.plots._series_statistics import count_histogram, dwell_histogram, landscape, spectra
+from rctorch.plots._series_paths import idealised_trace, relaxation
+from rctorch.plots._series_statistics import count_histogram, dwell_mixture, landscape, spectra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FEWEST_IN_BIN = 20
+_FEWEST_IN_BIN, _SETTLING = 20, 100
+_N_PATHS = 16
 
 
-def separated_noise(model: Any, X: Any, *, column: int | str = 0, ax: Axes | None = None) -> Axes:
-    """The density of the noise in ``X`` (Eq. 7), beside a Gaussian of the same deviation."""
+def separated_noise(
+    model: Any, X: Any, *, column: int | str = 0, controls: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The density of the noise in ``X`` (Eq. 7), beside a Gaussian of the same deviation.
+
+    The start of each stretch is left out, as the reservoir is still settling there.
+
+    Parameters
+    ----------
+    model : NoiseTransitionRC
+    X : one recording or several
+    column : int or str
+    controls : optional
+        Those of ``X``, if the model has any.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import plots, systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> x = systems.double_well(10_000, random_state=0)
+    >>> ax = plots.separated_noise(NoiseTransitionRC(random_state=0).fit(x), x)
+    """
     shown, ax = Column.read(X, column), get_axes(ax)
-    rows = shown.recordings.series.trimmed(head=1).rows()
-    noise = joined(model.transform(X))[rows, shown.position]
+    series = shown.recordings.series
+    rows = series.trimmed(head=int(np.clip(series.typical_length // 4, 1, _SETTLING))).rows()
+    noise = joined(model.transform(X, controls=controls))[rows, shown.position]
     density, edges = np.histogram(noise, 60, density=True)
     bars = ax.stairs(density, edges, fill=True, color=DATA_COLOR, alpha=0.35)
     spread = noise.std() or 1.0
@@ -36,18 +64,45 @@ def separated_noise(model: Any, X: Any, *, column: int | str = 0, ax: Axes | Non
     return ax
 
 
-def drift(model: Any, X: Any, *, column: int | str | None = None, ax: Axes | None = None) -> Axes:
+def drift(
+    model: Any,
+    X: Any,
+    *,
+    column: int | str | None = None,
+    controls: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The slow model's mean velocity at each value in ``X``, beside the measured one.
 
     With two columns, and none chosen, the model's velocities are arrows in the plane.
+
+    Parameters
+    ----------
+    model : NoiseTransitionRC
+    X : one recording or several
+    column : int or str
+    controls : optional
+        Those of ``X``, if the model has any.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import plots, systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> x = systems.double_well(10_000, random_state=0)
+    >>> ax = plots.drift(NoiseTransitionRC(random_state=0).fit(x), x)
     """
     shown, ax = Column.read(X, column or 0), get_axes(ax)
     series = shown.recordings.series
     rows = series.trimmed(tail=1).rows()
     now = series.values[rows]
     learned, measured = (
-        model.coordinates_.difference(after, now) / model.dt
-        for after in (joined(model.predict(X))[rows], series.values[rows + 1])
+        model.coordinates_.difference(after, now) / model.dt_
+        for after in (joined(model.predict(X, controls=controls))[rows], series.values[rows + 1])
     )
     if column is None and series.n_columns == 2:
         ax.quiver(*_cell_means(now, 16, np.hstack([now, learned])), angles="xy", color=MODEL_COLOR)
@@ -75,37 +130,60 @@ def _cell_means(points: np.ndarray, n_bins: int, table: np.ndarray) -> np.ndarra
     return np.array([np.bincount(cells, values)[kept] / sizes[kept] for values in table.T])
 
 
-def report(model: Any, X: Any, *, column: int | str = 0, random_state: Any = None) -> Figure:
-    """Data against model on one page. ``X`` may be the training data or, better, unseen data."""
+def report(
+    model: Any, X: Any, *, column: int | str = 0, controls: Any = None, random_state: Any = None
+) -> Figure:
+    """Data against model on one page. ``X`` may be the training data or, better, unseen data.
+
+    Both are idealised by the model's labeller, and the paths are cut as ``X`` is. With controls,
+    ``X`` must be from one condition.
+
+    Parameters
+    ----------
+    model : NoiseTransitionRC
+    X : one recording or several
+    column : int or str
+    controls : optional
+        Those of ``X``, if the model has any.
+    random_state : int, optional
+
+    Returns
+    -------
+    Figure
+
+    Examples
+    --------
+    >>> from rctorch import plots, systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> x = systems.double_well(10_000, random_state=0)
+    >>> figure = plots.report(NoiseTransitionRC(random_state=0).fit(x), x)
+    """
     from matplotlib import pyplot
 
-    shown, comparison = Column.read(X, column), model.compare(X, random_state)
+    shown, comparison = Column.read(X, column), model.compare(X, random_state, controls=controls)
     n_steps = int(np.clip(len(shown.values), 2_000, 100_000))
-    paths = model.sample(n_steps, 16, random_state)
-    rule = {"states": model.stable_states_, "dt": model.dt}
-    periodic = {i: period for i, period in enumerate(model.coordinates_.periods) if period} or None
+    paths = model.sample(n_steps, _N_PATHS, random_state, controls=controls)
     both = {"data": X, "model": paths}
-    counted = {
-        name: kinetics.measure(item, **rule, window=model.cores_.window, periodic=periodic)
-        for name, item in both.items()
-    }
-    figure = pyplot.figure(figsize=(13, 9), layout="constrained")
-    grid = figure.add_gridspec(4, 4, height_ratios=[2, 2, 3, 3])
-    top = figure.add_subplot(grid[0, :])
-    trace(X, **rule, column=column, periodic=periodic, ax=top).set_title("data", loc="left")
+    counted = dict(zip(both, _count_alike(model, shown, Column.read(paths, 0)), strict=True))
+    n_rows = -(-(6 + len(model.stable_states_)) // 4)
+    figure = pyplot.figure(figsize=(13, 3.6 + 2.7 * n_rows), layout="constrained")
+    grid = figure.add_gridspec(2 + n_rows, 4, height_ratios=[2, 2] + [3] * n_rows)
+    top = idealised_trace(shown, counted["data"], figure.add_subplot(grid[0, :]))
+    top.set_title("data", loc="left")
+    first = Column.read(paths[0], shown.position)._replace(name=shown.name)
     below = figure.add_subplot(grid[1, :], sharey=top)
-    trace(paths[0], **rule, column=shown.position, periodic=periodic, ax=below)
-    below.set_title("model", loc="left")
-    below.set_ylabel(shown.name, parse_math=False)
-    axes = (figure.add_subplot(grid[2 + i // 4, i % 4]) for i in range(8))
+    idealised_trace(first, _count_alike(model, shown, first)[1], below).set_title(
+        "model", loc="left"
+    )
+    axes = (figure.add_subplot(grid[2 + i // 4, i % 4]) for i in range(4 * n_rows))
     landscape(both, column=shown.position, ax=next(axes))
-    spectra(both, model.dt, column=shown.position, ax=next(axes))
-    drift(model, X, column=column, ax=next(axes))
-    relaxation(model, column=shown.position, ax=next(axes))
-    separated_noise(model, X, column=column, ax=next(axes))
+    spectra(both, model.dt_, column=shown.position, ax=next(axes))
+    drift(model, X, column=column, controls=controls, ax=next(axes))
+    relaxation(model, column=shown.position, controls=controls, ax=next(axes))
+    separated_noise(model, X, column=column, controls=controls, ax=next(axes))
     count_histogram(counted, ax=next(axes))
-    for state in (0, len(model.stable_states_) - 1):
-        dwell_histogram(counted, state, ax=next(axes))
+    for state in range(len(model.stable_states_)):
+        dwell_mixture(counted, state, ax=next(axes))
     verdict = "; ".join(comparison.misses) or "all statistics are within tolerance"
     figure.suptitle(
         f"{counted['data'].n_transitions:,} transitions in the data. Rates: data "
@@ -113,3 +191,12 @@ def report(model: Any, X: Any, *, column: int | str = 0, random_state: Any = Non
         wrap=True,
     )
     return figure
+
+
+def _count_alike(model: Any, data: Column, paths: Column) -> list[kinetics.Kinetics]:
+    labeller, recorded = model.labeller_, data.recordings.series
+    cut = paths.recordings.series.cut_like(labeller.stretches(recorded))
+    units = {"states": model.stable_states_, "dt": model.dt_}
+    return [
+        replace(labeller.count(series, model.coordinates_), **units) for series in (recorded, cut)
+    ]

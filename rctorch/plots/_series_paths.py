@@ -22,22 +22,43 @@ _MOST_POINTS = 8000
 def trace(
     X: Any,
     states: Any = None,
-    dt: float = 1.0,
+    dt: float | str = "auto",
     *,
+    n_states: int | str = "auto",
+    method: str = "auto",
     column: int | str = 0,
     periodic: Periodic = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A recording, and over it the level of the state that it is counted to be in.
+    """A recording, and over it the idealised trace. Several are drawn one after another.
 
-    ``states`` are found if not given. Several recordings are drawn one after another.
+    Parameters
+    ----------
+    X, states, dt, n_states, method, periodic
+        As in ``kinetics.measure``.
+    column : int or str
+        The column to draw.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import plots, systems
+    >>> ax = plots.trace(systems.level_signal(2_000, n_levels=2, dwell=50, random_state=0).data)
     """
     shown = Column.read(X, column)
-    counted = kinetics.measure(X, states, dt, periodic=periodic)
-    ax, dwells = get_axes(ax), counted.dwells
+    prepared = kinetics.prepare(X, states, periodic, dt=dt, n_states=n_states, method=method)
+    return idealised_trace(shown, prepared.kinetics, get_axes(ax))
+
+
+def idealised_trace(shown: Column, counted: kinetics.Kinetics, ax: Axes) -> Axes:
+    dwells, dt = counted.dwells, counted.dt
     rows, values = _envelope(shown.values)
     ax.plot(dt * rows, values, color="0.65", linewidth=0.5)
-    ends = dwells.start + dwells.length
+    ends = np.where(dwells.next_state < 0, dwells.start + dwells.length, np.roll(dwells.start, -1))
     times = dt * np.stack([dwells.start, ends, ends], axis=1)
     levels = np.repeat(counted.states[dwells.state, shown.position, None], 3, axis=1)
     levels[dwells.next_state < 0, 2] = np.nan
@@ -62,18 +83,38 @@ def relaxation(
     n_steps: int | None = None,
     *,
     column: int = 0,
+    controls: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Noise-free paths of a fitted ``NoiseTransitionRC``, which should settle on its states.
 
     By default ten ``starts`` are spread over the model's range, and followed until they rest.
+
+    Parameters
+    ----------
+    model : NoiseTransitionRC
+    starts, n_steps, controls
+        As in ``model.relax``.
+    column : int
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import plots, systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> model = NoiseTransitionRC(random_state=0).fit(systems.double_well(10_000, random_state=0))
+    >>> ax = plots.relaxation(model)
     """
     if starts is None:
-        pool = to_numpy(model.sample(1, 500, random_state=0))[:, 0]
+        pool = to_numpy(model.sample(1, 500, random_state=0, controls=controls))[:, 0]
         check_number("column", column, 0, pool.shape[1] - 1, integer=True)
         levels = np.linspace(pool[:, column].min(), pool[:, column].max(), 10)
         starts = pool[np.abs(pool[:, column] - levels[:, None]).argmin(axis=1)]
-    paths = to_numpy(model.relax(starts, n_steps or 2000))
+    paths = to_numpy(model.relax(starts, n_steps or 2000, controls=controls))
     check_number("column", column, 0, paths.shape[2] - 1, integer=True)
     first = to_numpy(starts).reshape(len(paths), 1, -1)
     values = np.concatenate([first, paths], axis=1)[..., column].T
@@ -83,7 +124,7 @@ def relaxation(
     ax = get_axes(ax)
     for level in model.stable_states_[:, column]:
         ax.axhline(level, color=DATA_COLOR, linestyle=":", linewidth=1)
-    ax.plot(model.dt * np.arange(len(values)), values, linewidth=1.2)
+    ax.plot(model.dt_ * np.arange(len(values)), values, linewidth=1.2)
     ax.set(xlabel="time", ylabel="value without noise", xmargin=0)
     return ax
 
@@ -100,6 +141,24 @@ def forecast(
     """The fan of ``paths`` ``(n_replicates, n_steps, d)`` after the end of ``history``, at time 0.
 
     The bands hold the central 50% and 90% of the paths. ``truth`` is what then happened.
+
+    Parameters
+    ----------
+    history, truth : recordings
+    paths : array
+        From ``model.forecast``.
+    dt : float
+    column : int or str
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import plots, systems
+    >>> ax = plots.forecast([0.9, 1.1, 1.0], systems.double_well(100, 50, start=1, random_state=0))
     """
     check_number("dt", dt, 0, above=True)
     shown = Column.read(history, column)

@@ -16,6 +16,8 @@ from rctorch.plots._series_common import Column, labelled
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_FEWEST_TO_FIT = 10
+
 
 def dwell_histogram(
     counted: Kinetics | Mapping[Any, Kinetics],
@@ -24,7 +26,24 @@ def dwell_histogram(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """The density of complete dwell times: all, those in ``state``, or those that led ``to``."""
+    """The density of complete dwell times: all, those in ``state``, or those that led ``to``.
+
+    Parameters
+    ----------
+    counted : Kinetics, or {label: Kinetics}
+    state, to : int, optional
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, plots, systems
+    >>> x = systems.double_well(20_000, random_state=0)
+    >>> ax = plots.dwell_histogram(kinetics.measure(x), state=0)
+    """
     entries = labelled(counted)
     times = [item.dwell_times(state, to) for _, item, _ in entries]
     longest = max((np.quantile(some, 0.99) for some in times if len(some)), default=1.0)
@@ -37,13 +56,100 @@ def dwell_histogram(
     return ax
 
 
+def dwell_mixture(
+    counted: Kinetics | Mapping[Any, Kinetics], state: int, *, ax: Axes | None = None
+) -> Axes:
+    """The dwells in ``state`` in bins of log time, with the sum of exponentials fitted to them.
+
+    On these axes each exponential is a hump, whose top lies at its mean dwell.
+
+    Parameters
+    ----------
+    counted : Kinetics, or {label: Kinetics}
+        The fit is that of the first.
+    state : int
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, plots, systems
+    >>> x = systems.double_well(20_000, random_state=0)
+    >>> ax = plots.dwell_mixture(kinetics.measure(x), state=0)
+    """
+    entries, ax = labelled(counted), get_axes(ax)
+    handles: list[Any] = []
+    for _, item, color in entries:
+        edges, counts = item.dwell_histogram(state)
+        scale = 1 / (max(1, counts.sum()) * np.diff(np.log10(edges)))
+        style: Any = {"linewidth": 1.8} if handles else {"fill": True, "alpha": 0.35}
+        if not handles and counts.sum() >= _FEWEST_TO_FIT:
+            fit = item.dwell_mixture(state)
+            ax.plot(
+                np.sqrt(edges[1:] * edges[:-1]), fit.expected(edges) * scale, "k--", linewidth=1
+            )
+        handles.append(ax.stairs(counts * scale, edges, color=color, **style))
+    ax.set(xscale="log", xlabel=f"dwell time in state {state}", ylabel="share per decade")
+    return _with_legend(ax, handles, entries)
+
+
+def resolution(counted: Kinetics | Mapping[Any, Kinetics], *, ax: Axes | None = None) -> Axes:
+    """The rate of the idealised trace against the briefest visit that is counted.
+
+    The band is the interval of the reported rate, which for levels allows for unseen visits.
+
+    Parameters
+    ----------
+    counted : Kinetics, or {label: Kinetics}
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, plots, systems
+    >>> x = systems.double_well(20_000, random_state=0)
+    >>> ax = plots.resolution(kinetics.measure(x))
+    """
+    entries, ax = labelled(counted), get_axes(ax)
+    handles: list[Any] = []
+    for _, item, color in entries:
+        handles += ax.semilogx(*item.rate_by_resolution(), ".-", color=color)
+        if np.isfinite(item.rate_interval).all():
+            ax.axhspan(*item.rate_interval, color=color, alpha=0.15, linewidth=0)
+    ax.set(xlabel="briefest visit counted", ylabel="rate", ylim=(0, None))
+    return _with_legend(ax, handles, entries)
+
+
 def count_histogram(
     counted: Kinetics | Mapping[Any, Kinetics],
     duration: float | None = None,
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """The number of transitions per stretch of ``duration``, of which the data holds about 20."""
+    """The number of transitions per stretch of ``duration``, of which the data holds about 20.
+
+    Parameters
+    ----------
+    counted : Kinetics, or {label: Kinetics}
+    duration : float, optional
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, plots, systems
+    >>> x = systems.double_well(20_000, random_state=0)
+    >>> ax = plots.count_histogram(kinetics.measure(x))
+    """
     entries = labelled(counted)
     if duration is None:
         shortest = min(item.time_in_state.sum() for _, item, _ in entries)
@@ -71,8 +177,28 @@ def _histograms(
     return _with_legend(ax, handles, entries)
 
 
-def spectra(series: Any, dt: float = 1.0, *, column: int | str = 0, ax: Axes | None = None) -> Axes:
-    """The power spectral density, averaged in log-spaced bands."""
+def spectra(
+    series: Any, dt: float | str = "auto", *, column: int | str = 0, ax: Axes | None = None
+) -> Axes:
+    """The power spectral density, averaged in log-spaced bands.
+
+    Parameters
+    ----------
+    series : recordings, or {label: recordings}
+    dt : float or "auto"
+    column : int or str
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, plots, systems
+    >>> x = systems.double_well(20_000, random_state=0)
+    >>> ax = plots.spectra(x, dt=0.01)
+    """
     entries, ax = labelled(series), get_axes(ax)
     handles: list[Any] = []
     for _, item, color in entries:
@@ -84,7 +210,24 @@ def spectra(series: Any, dt: float = 1.0, *, column: int | str = 0, ax: Axes | N
 
 
 def landscape(series: Any, *, column: int | str = 0, ax: Axes | None = None) -> Axes:
-    """The free energy ``-ln p(x)`` of one column, in units of kT above its minimum."""
+    """The free energy ``-ln p(x)`` of one column, in units of kT above its minimum.
+
+    Parameters
+    ----------
+    series : recordings, or {label: recordings}
+    column : int or str
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from rctorch import kinetics, plots, systems
+    >>> x = systems.double_well(20_000, random_state=0)
+    >>> ax = plots.landscape(x)
+    """
     entries, ax = labelled(series), get_axes(ax)
     handles: list[Any] = []
     columns = [Column.read(item, column) for _, item, _ in entries]

@@ -127,6 +127,13 @@ class Series:
         """Only the rows from ``start`` to ``stop``."""
         return replace(self, segments=self.segments.clip(start, stop)).trimmed()
 
+    def cut_like(self, other: "Series") -> "Series":
+        """Cut into stretches as long as those of ``other``, so that both lose alike at the cuts."""
+        lengths = other.lengths.clip(max=self.lengths.max())
+        cuts = np.tile(lengths, 1 + len(self.values) // lengths.sum()).cumsum()
+        breaks = np.append(self.segments[:, 0], cuts[cuts < len(self.values)])
+        return replace(self, segments=self.from_breaks(self.values, breaks).segments)
+
     def reversed(self) -> "Series":
         return Series(self.values[::-1], len(self.values) - self.segments[::-1, ::-1])
 
@@ -140,7 +147,7 @@ class Series:
     def compact(self) -> "Series":
         """The same stretches, side by side in an array with no gap rows."""
         stops = self.lengths.cumsum()
-        parts = (self.controls, self.clock)
+        parts: tuple[Any, ...] = (self.controls, self.clock)
         beside: list[Any] = [x if x is None else replace(self, values=x).samples() for x in parts]
         return Series(self.samples(), np.stack([stops - self.lengths, stops], axis=1), *beside)
 

@@ -100,8 +100,8 @@ def level_signal(
     data, labels = _recorded(levels[labels], noise, artefact, rng)[_RUN_IN:], labels[_RUN_IN:]
     if artefact == "short":
         length = int(rng.integers(100, 501))
-        data, labels = (x[: n_steps // length * length].reshape(-1, length) for x in (data, labels))
-        data = data[..., None]
+        labels = labels[: n_steps // length * length].reshape(-1, length)
+        data = data[: labels.size].reshape(-1, length, 1)
     return LevelSignal(data, labels, levels, dwell, noise, artefact)
 
 

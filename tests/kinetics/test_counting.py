@@ -6,6 +6,8 @@ from scipy import signal, stats
 
 from rctorch import kinetics
 
+pytestmark = pytest.mark.filterwarnings("ignore::rctorch.kinetics.FitWarning")
+
 LEVELS = {"states": [0, 1], "window": 1}
 
 
@@ -144,3 +146,25 @@ def test_the_spectrum_equals_scipys():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         kinetics.measure([0, 1, 0, 1], **options)
+
+
+def test_a_mixture_of_two_exponentials_is_recovered_from_dwells():
+    rng = np.random.default_rng(0)
+    closed = rng.geometric(np.where(rng.random(4000) < 0.7, 1 / 5, 1 / 200))
+    x = np.repeat(np.tile([0, 1], 4000), np.c_[closed, rng.geometric(1 / 20, 4000)].ravel())
+    k = kinetics.measure(x, dt=0.5, **LEVELS)
+    for fit in (k.dwell_mixture(0), k.dwell_mixture(0, shortest=2.0)):
+        np.testing.assert_allclose(fit.means, [2.5, 100], rtol=0.1)
+        np.testing.assert_allclose(fit.weights, [0.7, 0.3], atol=0.03)
+    edges, counts = k.dwell_histogram(0)
+    expected = k.dwell_mixture(0).expected(edges)
+    assert counts.sum() == 3999 and np.abs((counts - expected) / np.sqrt(expected + 1)).max() < 4
+    assert k.dwell_mixture(1).means == pytest.approx([k.mean_dwell[1]], rel=0.01)
+
+
+def test_brief_visits_drop_out_of_the_rate_by_resolution():
+    times, rates = kinetics.measure(
+        np.tile(np.repeat([0, 1, 0, 1], [50, 3, 47, 100]), 50), **LEVELS
+    ).rate_by_resolution()
+    np.testing.assert_allclose(rates[times <= 3], 4 / 200, rtol=0.01)
+    np.testing.assert_allclose(rates[(times > 3) & (times < 47)], 2 / 200, rtol=0.02)

@@ -84,3 +84,46 @@ def test_a_report_of_recordings_with_no_transition():
 def test_a_wrong_column_is_named(well):
     with pytest.raises(ValueError, match="column"):
         plots.trace(well, column=3)
+
+
+@pytest.fixture(scope="module")
+def three_levels():
+    return systems.level_signal(
+        20_000, n_levels=3, dwell=30, noise=0.2, artefact="clean", random_state=0
+    )
+
+
+def test_a_trace_takes_the_number_of_states(three_levels):
+    for n_states, wanted in (("auto", 3), (2, 2)):
+        drawn = plots.trace(three_levels.data, n_states=n_states).lines[1].get_ydata()
+        assert len(np.unique(drawn[~np.isnan(drawn)])) == wanted
+
+
+def test_the_log_histogram_has_unit_area_and_its_fit_peaks_at_the_mean_dwell(three_levels):
+    counted = kinetics.measure(three_levels.data)
+    ax = plots.dwell_mixture(counted, 1)
+    heights, edges, _ = ax.patches[0].get_data()
+    assert heights @ np.diff(np.log10(edges)) == pytest.approx(1)
+    times, fitted = ax.lines[0].get_data()
+    assert times[fitted.argmax()] == pytest.approx(counted.mean_dwell[1], rel=0.25)
+
+
+def test_the_resolution_curve_starts_at_the_true_rate_and_falls(three_levels):
+    times, rates = plots.resolution(kinetics.measure(three_levels.data)).lines[0].get_data()
+    assert times[0] == 1 and rates[0] == pytest.approx(three_levels.rate, rel=0.03)
+    assert rates[-1] < 0.5 * rates[0]
+
+
+def test_the_report_shows_every_state_and_cuts_paths_as_the_data_is_cut(three_levels):
+    traces = three_levels.data.reshape(-1, 200, 1)
+    figure = plots.report(NoiseTransitionRC(random_state=0).fit(traces), traces)
+    panels = [ax for ax in figure.axes if ax.get_xlabel().startswith("dwell time in state")]
+    assert len(panels) == 3
+    assert all(ax.patches[1].get_data().edges[-1] < 200 * 1.5 for ax in panels)
+
+
+def test_the_noise_panel_leaves_out_the_start_of_each_stretch():
+    x = systems.inertial_well(20_000, random_state=0)[0]
+    model = NoiseTransitionRC(random_state=0).fit(x)
+    edges = plots.separated_noise(model, x).patches[0].get_data().edges
+    assert np.abs(edges).max() < 6 * model.transform(x)[200:].std()
