@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
+from torch import Tensor
 
+from rctorch.kinetics._card_entries import counts_on_card, find_entries_in_torch
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._entries import Rule, find_entries
 from rctorch.kinetics._labeller import Labeller
@@ -70,10 +72,19 @@ class Cores(Labeller):
         # No other core comes closer to a state than this.
         clearance = (1 - self.reach) * np.sort(cdist(centres, centres))[:, :2].max(axis=1)
         rule = Rule(centres, 0.99 * clearance**2, offset, scale, self.window, self.reach, self.hold)
-        rows, states = find_entries(series, rule)
-        segment = np.searchsorted(series.segments[:, 0], rows, side="right") - 1
+        return self._between(*find_entries(series, rule), series.segments)
+
+    def dwells_in(self, paths: Tensor) -> Dwells:
+        """Many paths are counted on their card, and only the entries into cores leave it."""
+        if not counts_on_card(paths):
+            return super().dwells_in(paths)
+        entries = find_entries_in_torch(paths, self.centres, self.window, self.reach, self.hold)
+        return self._between(*entries, paths.shape[1] * (np.arange(len(paths))[:, None] + [0, 1]))
+
+    def _between(self, rows: np.ndarray, states: np.ndarray, segments: np.ndarray) -> Dwells:
+        segment = np.searchsorted(segments[:, 0], rows, side="right") - 1
         finished = np.diff(segment, append=-1) == 0
-        last_rows = series.segments[segment, 1] - (self.window - 1) // 2 - self.hold
+        last_rows = segments[segment, 1] - (self.window - 1) // 2 - self.hold
         ends = np.where(finished, np.roll(rows, -1), last_rows)
         next_states = np.where(finished, np.roll(states, -1), -1)
         return Dwells(states, rows, ends - rows, next_states, np.roll(finished, 1))

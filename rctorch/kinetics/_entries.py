@@ -11,7 +11,7 @@ from rctorch.series import Series
 Array = NDArray[Any]
 
 _CHUNK = 2**18
-_TIE = 1e-9  # a sample on a core's very edge is inside, however it was rounded
+TIE = 1e-9  # a sample on a core's very edge is inside, however it was rounded
 
 
 class Rule(NamedTuple):
@@ -60,7 +60,7 @@ def _core_of(sums: Array, factors: Array, centres: Array, reach: float) -> int:
                 axis = centres[other, column] - centres[state, column]
                 along += (sums[column] * factors[column] - centres[state, column]) * axis
                 length += axis * axis
-            if not along <= (reach + _TIE) * length:
+            if not along <= (reach + TIE) * length:
                 break
         else:
             return state

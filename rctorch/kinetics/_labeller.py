@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rctorch.kinetics._dwells import Dwells
 from rctorch.kinetics._result import Kinetics
@@ -33,6 +34,10 @@ class Labeller(ABC):
     @abstractmethod
     def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
         """The stays of the idealised trace."""
+
+    def dwells_in(self, paths: Tensor) -> Dwells:
+        """``dwells`` for generated ``paths`` ``(B, T, d)``, on any device."""
+        return self.dwells(Series.from_paths(paths.numpy(force=True)))
 
     @abstractmethod
     def labels(self, series: Series) -> NDArray[np.int64]:
