@@ -32,6 +32,7 @@ class Pace(NamedTuple):
     on_host: float  # seconds on two cores; infinite if the host cannot take it
     n_operations: float  # in the torch loop
     n_launches: float = 0  # of the fused kernel, if it cannot keep the time loop to itself
+    reverses_on_host: bool = True
 
 
 class Kernel(NamedTuple):
@@ -87,7 +88,7 @@ class CardSchedule:
     def place(self, problem: Any, tracked: bool = False) -> str:
         """Which of "host", "kernel" and "torch" should be quickest."""
         pace = self.pace(problem)
-        can_reverse = all(schedule.reverse for schedule in self.on_host)
+        can_reverse = pace.reverses_on_host and all(schedule.reverse for schedule in self.on_host)
         seconds = {
             "host": pace.on_host if can_reverse or not tracked else math.inf,
             "torch": pace.n_operations * _TORCH_OPERATION,

@@ -12,6 +12,7 @@ from rctorch._backend import Pace, dense, gradients, launch, power_of_two, trans
 from rctorch._checks import check_memory
 from rctorch.oscillators import _card_kernels
 from rctorch.oscillators._binding import as_program
+from rctorch.oscillators._compiled_field import compile_field
 from rctorch.oscillators._problem import Problem
 from rctorch.oscillators._program import Program
 from rctorch.oscillators._torch_loops import slope_of
@@ -51,9 +52,11 @@ def _is_resident(problem: Problem) -> bool:
 
 
 def pace(problem: Problem) -> Pace:
-    """Of one stage. A field that is no program may hold tensors on the card, so it stays there."""
+    """Of one stage."""
     if as_program(problem.field, problem.constants) is None:
-        return Pace(math.inf, 15)
+        # A field that only numba compiles is written for scalars; any other may hold CUDA tensors.
+        for_scalars = compile_field(problem.field, problem.constants) is not None
+        return Pace(0 if for_scalars else math.inf, 15, reverses_on_host=False)
     seconds = _work(problem) / _HOST_RATE * (_ADAPTIVE_COST if problem.adaptive else 1)
     return Pace(seconds, 15, problem.drivers is None and not _is_resident(problem))
 

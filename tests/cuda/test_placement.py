@@ -66,7 +66,11 @@ def integrating(n_nodes, n_replicas, **options):
 
 
 def rounding(x, y, z):
-    return y.round(), -x, -z
+    return torch.round(y), -x, -z
+
+
+def branching(x, y, z):
+    return y if x > 0 else -y, -x, -z
 
 
 @pytest.mark.parametrize(
@@ -85,6 +89,9 @@ def rounding(x, y, z):
         pytest.param(lambda: integrating(8, 2, method="dopri5"), True, "host", "host", id="dopri5"),
         pytest.param(
             lambda: integrating(600, 400, oscillator=rounding), False, "torch", "torch", id="field"
+        ),
+        pytest.param(
+            lambda: integrating(600, 400, oscillator=branching), False, "host", "host", id="scalars"
         ),
     ],
 )
