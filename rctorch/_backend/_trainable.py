@@ -57,8 +57,11 @@ class Trainable(Stateful):
 
     def __getattr__(self, name: str) -> Any:
         limits = type(self).ranges.get(name)
-        if limits is not None and f"raw_{name}" in self._parameters:
-            return limits.from_raw(super().__getattr__(f"raw_{name}"))  # type: ignore[arg-type]
+        # A replica made by DataParallel holds its parameters as plain attributes.
+        if limits is not None and (
+            f"raw_{name}" in self._parameters or f"raw_{name}" in self.__dict__
+        ):
+            return limits.from_raw(getattr(self, f"raw_{name}"))
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:

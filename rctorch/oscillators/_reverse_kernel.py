@@ -70,7 +70,7 @@ def reverse(
             if len(mixing):
                 for i in range(size):
                     push[i] = 0
-                _add_mixed(push, real(1), mixing.T, of_stage, size)
+                _add_times_matrix(push, real(1), mixing.T, of_stage, size)
             apply_field(pullback, stage, of_stage, size // n_variables, constants)
             for k in range(n_constants):
                 of_constants[k] += constants[n_constants + k]
@@ -126,7 +126,7 @@ def _retrace(
         apply_field(field, stage, slope, size // n_variables, constants)
         strength, following, last = coupling[0], stages[j + 1], s == n_stages - 1
         if len(mixing):
-            _add_mixed(slope, strength, mixing, coupled, size)
+            _add_times_matrix(slope, strength, mixing, coupled, size)
             strength = real(0)
         keep, weight = real(s > 0), real(tableau[1, s])
         by_slope, by_sum = real(0 if last else h * tableau[0, s + 1]), real(h if last else 0)
@@ -147,7 +147,7 @@ def _diffuse(
 
 
 @formula
-def _add_mixed(out: Array, strength: float, matrix: Array, source: Array, size: int) -> None:
+def _add_times_matrix(out: Array, strength: float, matrix: Array, source: Array, size: int) -> None:
     for a in range(len(matrix)):
         for b in range(len(matrix)):
             for i in range(0, size, len(matrix)):

@@ -179,6 +179,18 @@ def test_a_leak_rate_is_learned_from_its_limit():
         assert twin(inputs).equal(student(inputs)) and twin.leak_rate.requires_grad
 
 
+def test_torchs_own_parametrizations_and_replicas_work():
+    reservoir, inputs = Reservoir(1, 8, trainable=True), torch.randn(5, 1)
+    replica = reservoir._replicate_for_data_parallel()
+    for name, parameter in reservoir.named_parameters():
+        setattr(replica, name, parameter.clone())
+    assert replica(inputs).equal(reservoir(inputs))
+    nn.utils.parametrize.register_parametrization(reservoir, "bias", nn.Tanh())
+    reservoir.load_state_dict(reservoir.state_dict())
+    replica.bias = replica.bias.tanh()
+    assert replica(inputs).equal(reservoir(inputs))
+
+
 def test_a_leak_rate_made_a_parameter_by_hand_cannot_make_the_states_explode():
     reservoir = Reservoir(1, 8)
     reservoir.leak_rate = nn.Parameter(torch.linspace(-0.1, 3, 8))
