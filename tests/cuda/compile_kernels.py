@@ -39,7 +39,7 @@ def integrating(n_nodes, n_replicas, degree, driven=False, dtype=torch.float32, 
 
 
 def wavy(x, y, z):
-    return torch.sin(y) * torch.tanh(z), torch.exp(-abs(x)) - 2**y, torch.log(1 + x * x).sqrt()
+    return torch.sin(y) * torch.tanh(z), torch.exp(-abs(x)) - 2**y, torch.log(x**-2).sqrt()
 
 
 DEFAULTS = {

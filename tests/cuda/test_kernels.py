@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from rctorch import Reservoir
+from rctorch import Reservoir, systems
 from rctorch._backend import CardSchedule, _triton
+from rctorch.estimators import NoiseTransitionRC, TEPCTransformer
 from rctorch.oscillators import Oscillator
 from rctorch.oscillators import _card as network_card
 from rctorch.reservoir import _card as reservoir_card
 from tests.cuda.mock_card import (
+    DEVICE,
+    SCHEDULES,
     closed_loop,
     graph,
     loop_starts,
@@ -186,3 +189,30 @@ def test_a_network_that_diverges_says_so_and_keeps_its_kernel():
         results_on_card(module, start, 1)
         with pytest.raises(FloatingPointError, match="diverged"):
             results_on_card(module, 1e30 * start, 3)
+
+
+def test_a_fitted_model_samples_the_same_paths():
+    x = systems.double_well(3000, random_state=0)[0].astype(np.float32)
+    options = {"leak_rate": 0.5, "self_check": False, "device": DEVICE, "random_state": 0}
+    model = NoiseTransitionRC(**options).fit(x)
+    with on_card("host"):
+        expected = model.sample(5, 12)
+    with on_card("kernel"):
+        found = model.sample(5, 12)
+        assert SCHEDULES[1].trusted
+    # In float32, a rounding error may choose another leaf for a path.
+    assert np.isclose(found, expected, atol=1e-3).all(axis=(1, 2)).sum() >= 11
+
+
+def test_the_transformer_gives_the_same_features():
+    table = uniform(24, 3).numpy()
+
+    def features(device):
+        options = {"scales": (5,), "n_steps": 2, "n_replicas": 1, "method": "rk2", "dt": 0.01}
+        model = TEPCTransformer(**options, device=device, random_state=0)
+        return np.vstack([model.fit_transform(table[:20]), model.transform(table[20:])])
+
+    expected = features("cpu")
+    with on_card("kernel"):
+        np.testing.assert_allclose(features(DEVICE), expected, atol=1e-3)
+        assert {plan.driven for _, _, plan, _ in SCHEDULES[2].trusted} == {False, True}
