@@ -15,7 +15,7 @@ Floats = NDArray[np.floating]
 Columns = int | str | Sequence[int | str] | None
 
 N_BLOCKS = 20
-_SAMPLES = 200_000  # from which the grid is chosen
+CHOICE_SAMPLES = 200_000  # from which a grid is chosen
 _TAIL = 2e-4  # the share at each end that lies off the grid, so that spikes cannot stretch it
 _LADDERS = {1: (12, 16, 24, 32, 48, 64, 96, 128, 192), 2: (8, 12, 16, 24, 32, 48, 64)}
 _MOST_BINS = {1: 10_000, 2: 300}
@@ -70,10 +70,10 @@ class Grid:
         return image.reshape(self.shape)
 
 
-def lay_grid(
+def lay_grids(
     recordings: Recordings, columns: Columns, bins: int | str, periodic: Periodic
-) -> tuple[Series, Grid]:
-    """The chosen columns as a compact series, and a grid over them."""
+) -> tuple[Series, list[Grid]]:
+    """The chosen columns as a compact series, and the grids over them that ``bins`` allows."""
     n_columns, names = recordings.series.n_columns, recordings.names
     chosen = _read_columns(columns, n_columns, names)
     check_number("bins", bins, 2, _MOST_BINS[len(chosen)], integer=True, also=["auto"])
@@ -81,7 +81,7 @@ def lay_grid(
     series = screen(recordings, periods).compact()
     if chosen != list(range(n_columns)):
         series = replace(series, values=series.values[:, chosen])
-    samples, periods = series.samples(_SAMPLES).astype(np.float64), periods[chosen]
+    samples, periods = series.samples(CHOICE_SAMPLES).astype(np.float64), periods[chosen]
     spans = [
         _span(values, period, recordings.column(column))
         for values, period, column in zip(samples.T, periods, chosen, strict=True)
@@ -90,7 +90,7 @@ def lay_grid(
     labels = tuple(str(names[column]) for column in chosen) if names else tuple(unnamed)
     ladder = _LADDERS[len(chosen)] if isinstance(bins, str) else [bins]
     grids = [Grid(tuple(_edges(*span, n) for span in spans), periods, labels) for n in ladder]
-    return series, max(grids, key=lambda grid: _held_out_likelihood(grid, samples))
+    return series, grids
 
 
 def _read_columns(columns: Columns, n_columns: int, names: list[Any] | None) -> list[int]:
@@ -136,13 +136,9 @@ def _edges(low: float, high: float, step: float, wraps: bool, n_bins: int) -> Fl
     return low + step * per_bin * np.arange(1 - (-n_steps // per_bin))
 
 
-def _held_out_likelihood(grid: Grid, samples: Floats) -> float:
-    """The histogram of every other block of time, scored on the blocks between."""
-    counts = block_sums(grid.cells(samples), grid.size, n_blocks=64)
-    halves = np.stack([counts[::2].sum(axis=0), counts[1::2].sum(axis=0)])
-    shares = (halves + 0.5) / (halves + 0.5).sum(axis=1, keepdims=True)
-    volume = np.prod([edges[1] - edges[0] for edges in grid.edges])
-    return float(np.sum(halves[::-1] * np.log(shares / volume)))
+def half_sums(cells: NDArray[np.int64], n_cells: int, weights: Floats | None = None) -> Floats:
+    """``(2, n_cells)``: sums over every other block of time, and over the blocks between."""
+    return block_sums(cells, n_cells, weights, 64).reshape(-1, 2, n_cells).sum(axis=0)
 
 
 def block_sums(

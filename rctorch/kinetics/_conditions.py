@@ -11,7 +11,7 @@ from scipy.constants import gas_constant
 
 from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._estimate import Estimate, text_table
-from rctorch.kinetics._laws import ArrheniusLaw, BellLaw, RateLaw, one_rate, rate_ratio
+from rctorch.kinetics._laws import ArrheniusLaw, BellLaw, RateLaw, is_visited, one_rate, rate_ratio
 from rctorch.kinetics._prepare import FitWarning, prepare
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._shared_states import share_states, split
@@ -56,7 +56,7 @@ class Conditions:
     @property
     def rates(self) -> Floats:
         """``(C, K, K)``: ``Kinetics.rates``, with NaN in the row of a state never visited."""
-        visited = np.array([found.time_in_state > 0 for found in self.kinetics])
+        visited = np.array([is_visited(found) for found in self.kinetics])
         return np.where(visited[..., None], [found.rates for found in self.kinetics], np.nan)
 
     @property
@@ -165,7 +165,7 @@ class Conditions:
         rows[0] += [f"rate {origin} to {target}" for origin, target in pairs]
         for controls, found in zip(self.controls, self.kinetics, strict=True):
             shares = ", ".join(f"{share:.3f}" for share in found.occupancy)
-            rates = [_rate(one_rate(found, *pair)) for pair in pairs]
+            rates = [_rate(found, *pair) for pair in pairs]
             rows.append([_row(controls), f"{found.n_transitions:,}", shares, *rates])
         positions = "; ".join(_row(state, 4) for state in self.states)
         moves = any((found.states != first.states).any() for found in self.kinetics)
@@ -181,10 +181,11 @@ def _row(values: Floats, digits: int = 6) -> str:
     return ", ".join(f"{value:.{digits}g}" for value in values)
 
 
-def _rate(rate: Estimate) -> str:
+def _rate(found: Kinetics, origin: int, target: int) -> str:
+    rate = one_rate(found, origin, target)
     if np.isnan(rate.value):
         return "not visited"
-    return str(rate) if rate.value else f"under {rate.high:.3g}"
+    return str(rate) if found.expected_counts[origin, target] >= 0.5 else f"under {rate.high:.3g}"
 
 
 def by_condition(
@@ -239,10 +240,8 @@ def by_condition(
             f"controls is constant ({_row(values[0])}), so there is one condition. Record at two "
             "or more values, or use measure."
         )
-    find = partial(prepare, periodic=periodic, dt=dt, n_states=n_states, method=method)
-    pooled = find(recordings, states)
-    moving = share_states(pooled, values, parts, find) if states is None else None
-    prepared = moving or [replace(pooled, series=part) for part in parts]
+    find = partial(prepare, periodic=periodic, dt=dt, n_states=n_states)
+    prepared = share_states(recordings, values, parts, states, method, find)
     if len(prepared[0].states) < 2:
         raise ValueError(
             "X shows a single stable state, so it has no rates to compare. Record for longer, or "

@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from rctorch._checks import check_number
 from rctorch.kinetics._cells import (
+    CHOICE_SAMPLES,
     Columns,
     Floats,
     Grid,
     around,
     block_sums,
     filled_cells,
+    half_sums,
     half_width,
-    lay_grid,
+    lay_grids,
 )
 from rctorch.kinetics._prepare import FitWarning
 from rctorch.series import Periodic, Series, read_recordings, sampling_interval
@@ -97,7 +99,7 @@ def drift_diffusion(
     dt : float or "auto"
         The sampling interval. "auto" takes it from a time index, and is otherwise 1.
     columns, bins, periodic, level
-        As in :func:`free_energy`.
+        As in :func:`free_energy`. "auto" takes the bins that best predict held-out steps.
 
     Returns
     -------
@@ -117,7 +119,10 @@ def drift_diffusion(
     check_number("level", level, 0.5, 0.9999)
     recordings = read_recordings(X)
     dt = sampling_interval(dt, recordings.step)
-    series, grid = lay_grid(recordings, columns, bins, periodic)
+    series, grids = lay_grids(recordings, columns, bins, periodic)
+    if series.lengths.max() < 4:
+        raise ValueError("X has no four samples in a row. Rows must be time steps, with few gaps.")
+    grid = _best_grid(series, grids)
     memory, relaxation = _diagnose(series.portion(_SAMPLES), grid)
     is_noisy = bool((memory < 0).any())
     steps = _Steps(series, grid, is_noisy)
@@ -184,14 +189,31 @@ class _Steps:
         return means, half_width(influences, variances.clip(0) / (self.sizes - 1), level)
 
 
+def _best_grid(series: Series, grids: list[Grid]) -> Grid:
+    """The one whose mean steps best predict held-out steps.
+
+    Cells are those of the sample before, or measurement noise would be what they predict.
+    """
+    rows = series.trimmed(1, 1).rows(1 + series.n_samples // CHOICE_SAMPLES)
+    moves = grids[0].difference(series.values[rows + 1], series.values[rows])
+    moves, before = moves / (moves.std(axis=0) + 1e-300), series.values[rows - 1]
+
+    def explained(grid: Grid) -> float:
+        cells = grid.cells(before)
+        sizes = half_sums(cells, grid.size)
+        sums = np.array([half_sums(cells, grid.size, column) for column in moves.T])
+        means = (sums / (sizes + 1))[:, ::-1]
+        return float(np.sum(means * (2 * sums - means * sizes)))
+
+    return max(grids, key=explained)
+
+
 def _diagnose(series: Series, grid: Grid) -> tuple[Floats, Floats]:
     """For each column, the correlation of successive kicks, and the relaxation in one step.
 
     A kick is a step less the mean step in its cell. A correlation that is weak, or may be chance,
     is given as zero.
     """
-    if series.lengths.max() < 4:
-        raise ValueError("X has no four samples in a row. Rows must be time steps, with few gaps.")
     steps = _Steps(series, grid, False)
     kicks = steps.centred(steps.moves)
     follows = np.flatnonzero(np.diff(steps.rows) == 1)

@@ -8,15 +8,16 @@ from scipy.ndimage import gaussian_filter
 
 from rctorch._checks import check_number
 from rctorch.kinetics._cells import (
-    N_BLOCKS,
+    CHOICE_SAMPLES,
     Columns,
     Floats,
     Grid,
     around,
     block_sums,
     filled_cells,
+    half_sums,
     half_width,
-    lay_grid,
+    lay_grids,
 )
 from rctorch.kinetics._estimate import Estimate
 from rctorch.kinetics._points import read_points
@@ -141,13 +142,14 @@ def free_energy(
     True
     """
     check_number("level", level, 0.5, 0.9999)
-    series, grid = lay_grid(read_recordings(X), columns, bins, periodic)
-    counts = block_sums(grid.cells(series.values), grid.size, n_blocks=3 * N_BLOCKS)
+    series, grids = lay_grids(read_recordings(X), columns, bins, periodic)
+    samples = series.samples(CHOICE_SAMPLES)
+    grid = max(grids, key=lambda g: _held_out_likelihood(half_sums(g.cells(samples), g.size), g, 0))
+    cells = grid.cells(series.values)
+    counts, halves = block_sums(cells, grid.size), half_sums(cells, grid.size)
     filled = filled_cells(counts.sum(axis=0), _FEWEST_SAMPLES)
-    halves = np.stack([counts[::2].sum(axis=0), counts[1::2].sum(axis=0)])
     widths = _WIDTHS if isinstance(bins, str) else [0.0]
     width = max(widths, key=lambda width: _held_out_likelihood(halves, grid, width))
-    counts = counts.reshape(N_BLOCKS, 3, -1).sum(axis=1)
     narrow, wide = (part[:, filled] for part in _smoothed(counts, grid, width))
     sizes = narrow.sum(axis=0) ** 2 / wide.sum(axis=0)
     influences = 2 * narrow / narrow.sum(axis=0) - wide / wide.sum(axis=0)
@@ -172,6 +174,8 @@ def _smoothed(counts: Floats, grid: Grid, width: float) -> list[Floats]:
 
 
 def _held_out_likelihood(halves: Floats, grid: Grid, width: float) -> float:
+    """Of each half of the samples, under the density of the other."""
     narrow, wide = _smoothed(halves, grid, width)
     sizes = narrow**2 / np.maximum(wide, 1e-300) + 0.5
-    return float(np.sum(halves[::-1] * np.log(sizes / sizes.sum(axis=1, keepdims=True))))
+    volume = np.prod([edges[1] - edges[0] for edges in grid.edges])
+    return float(np.sum(halves[::-1] * np.log(sizes / sizes.sum(axis=1, keepdims=True) / volume)))

@@ -19,6 +19,11 @@ _COUNTS = np.geomspace(1e9, 0.05, 400)
 _POOR_FIT = 0.05
 
 
+def is_visited(found: Kinetics) -> NDArray[np.bool_]:
+    """``(K,)``. A hidden chain gives every state some time, even one that it never shows."""
+    return np.bincount(found.dwells.state, found.dwells.length, len(found.states)) > 0
+
+
 def one_rate(found: Kinetics, origin: int | None, target: int | None) -> Estimate:
     """The rate from ``origin`` to ``target``, or that of all transitions if both are None."""
     if origin is None and target is None:
@@ -27,7 +32,7 @@ def one_rate(found: Kinetics, origin: int | None, target: int | None) -> Estimat
         check_number(name, state, 0, len(found.states) - 1, integer=True)
     if origin == target:
         raise ValueError(f"origin and target must be different states; both are {origin}.")
-    rate = found.rates[origin, target] if found.time_in_state[origin] else np.nan
+    rate = found.rates[origin, target] if is_visited(found)[origin] else np.nan
     return Estimate(float(rate), *found.rates_interval[origin, target].tolist())
 
 

@@ -18,6 +18,7 @@ from rctorch.series import Periodic, Series
 Floats = NDArray[np.floating]
 Integers = NDArray[np.int64]
 
+_CUT_SHORT = 1.05  # the weighted mean duration over the plain one
 _RESOLVED = 3  # samples, or moving averages, in a typical passage
 
 
@@ -31,6 +32,9 @@ class Passages:
         The state that each path leaves, and the one that it reaches.
     recording, start : (n,) int arrays
         The recording that each path is in, and the row there of its first sample.
+    weights : (n,) array
+        How many paths each stands for. A long one fits less often between the ends and gaps of the
+        recordings, and weighs more. They are all close to 1 if the recordings are long.
     paths : list of (T_i, d) arrays
         The samples, from the last in one core to the first in the other.
     states : (K, d) array
@@ -53,6 +57,7 @@ class Passages:
     target: Integers
     recording: Integers
     start: Integers
+    weights: Floats
     paths: list[Floats]
     states: Floats
     periods: Floats
@@ -67,14 +72,15 @@ class Passages:
 
     @property
     def mean_duration(self) -> Estimate:
-        """The mean transition-path time. Its interval is symmetric on a logarithmic scale."""
+        """The mean of ``durations`` under ``weights``. Its interval is even on a log scale."""
         durations = self.durations
         if (n := len(durations)) < 2:
             return Estimate(float(durations[0]) if n else np.nan, 0.0, np.inf)
-        mean = durations.mean()
+        shares = self.weights / self.weights.sum()
+        mean = shares @ durations
         # Even if all take the same number of steps, each is known only to within a step.
-        spread = max(durations.std(ddof=1), self.dt / 6**0.5)
-        factor = np.exp(stdtrit(n - 1, (1 + self.level) / 2) * spread / mean / n**0.5)
+        variance = max(shares**2 @ (durations - mean) ** 2 * n, self.dt**2 / 6) / (n - 1)
+        factor = np.exp(stdtrit(n - 1, (1 + self.level) / 2) * variance**0.5 / mean)
         return Estimate(float(mean), float(mean / factor), float(mean * factor))
 
     def between(self, origin: int | None = None, target: int | None = None) -> "Passages":
@@ -93,7 +99,10 @@ class Passages:
         return pandas.DataFrame(self._columns() | {"duration": self.durations})
 
     def _columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("recording", "start", "origin", "target")}
+        return {
+            name: getattr(self, name)
+            for name in ("recording", "start", "origin", "target", "weights")
+        }
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -174,22 +183,39 @@ def passages(
     recordings, series, dt = prepared.recordings, prepared.encoded, prepared.dt
     edges = replace(CoreEdges.of(prepared.labeller), reach=reach).quietened(series)
     origin, target, first, last = _find(series, edges)
-    for doubt in prepared.findings() if not len(first) else prepared.doubts:
+    weights = _weights(series.lengths, last - first)
+    doubts = _doubts(last - first, weights, edges.window, dt) if len(first) else prepared.findings()
+    for doubt in dict.fromkeys([*prepared.doubts, *doubts]):
         warnings.warn(doubt, FitWarning, stacklevel=2)
-    if len(first) and np.median(last - first) < _RESOLVED * edges.window:
-        limit = "the sampling" if edges.window == 1 else "the averaging that the noise requires"
-        warnings.warn(
-            f"The transitions in X are too fast for {limit} ({edges.window * dt:g} in time), so "
-            "these durations show that limit, and not the time on the barrier. Record faster, or "
-            "with less noise.",
-            FitWarning,
-            stacklevel=2,
-        )
     offsets = np.cumsum([0, *recordings.sizes])
     recording = np.searchsorted(offsets, first, side="right") - 1
     paths = [prepared.series.values[a : b + 1].copy() for a, b in zip(first, last, strict=True)]
     about = (prepared.states, prepared.coordinates.periods, recordings.names, dt, level)
-    return Passages(origin, target, recording, first - offsets[recording], paths, *about)
+    return Passages(origin, target, recording, first - offsets[recording], weights, paths, *about)
+
+
+def _weights(stretches: Integers, lengths: Integers) -> Floats:
+    """The number of all rows, over those from which a path of each of ``lengths`` would fit."""
+    stretches = np.sort(stretches)
+    n_longer = len(stretches) - np.searchsorted(stretches, lengths, side="right")
+    return stretches.sum() / (stretches[::-1].cumsum()[n_longer - 1] - n_longer * lengths)
+
+
+def _doubts(lengths: Integers, weights: Floats, window: int, dt: float) -> list[str]:
+    if np.median(lengths) < _RESOLVED * window:
+        limit = "the sampling" if window == 1 else "the averaging that the noise requires"
+        return [
+            f"The transitions in X are too fast for {limit} ({window * dt:g} in time), so these "
+            "durations show that limit, and not the time on the barrier. Record faster, or with "
+            "less noise."
+        ]
+    if np.average(lengths, weights=weights) > _CUT_SHORT * lengths.mean():
+        return [
+            "The ends and gaps of X cut off many transition paths, so those that are left are the "
+            "faster ones. mean_duration allows for that through the weights, but not for paths too "
+            "long ever to fit. Record longer stretches if you can."
+        ]
+    return []
 
 
 def _find(series: Series, edges: CoreEdges) -> tuple[Integers, ...]:

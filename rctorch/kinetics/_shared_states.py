@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._prepare import Prepared
-from rctorch.series import Series
+from rctorch.series import Coordinates, Recordings, Series
 
 Floats = NDArray[np.floating]
 
@@ -71,42 +71,65 @@ def _too_brief(pieces: Series, series: Series) -> bool:
 
 
 def share_states(
-    pooled: Prepared, values: Floats, parts: list[Series], prepare: Callable[..., Prepared]
-) -> list[Prepared] | None:
-    """Each condition with states of its own if they move with the controls, and otherwise None.
+    recordings: Recordings,
+    values: Floats,
+    parts: list[Series],
+    states: Any,
+    method: str,
+    prepare: Callable[..., Prepared],
+) -> list[Prepared]:
+    """Each of ``parts`` with its labeller, so that a state's number means the same in all.
 
-    State ``i`` is then the ``i``-th in order at every condition. Where a condition shows another
-    number of states than most do, its states are placed on straight lines through the others'.
+    Single conditions say whether these are levels or wells, because a mixture of conditions looks
+    like a hidden chain even where each is smooth. They also show whether the states move.
     """
 
-    def prepared(index: int, **request: Any) -> Prepared:
+    def alone(index: int, **request: Any) -> Prepared:
         part = parts[index]
-        alone = replace(pooled.recordings, series=part, sizes=[part.n_samples], layout="single")
-        return prepare(alone, **request)
+        one = replace(recordings, series=part, sizes=[part.n_samples], layout="single")
+        return prepare(one, **request)
 
     @cache
     def own(index: int) -> Prepared | None:
         is_constant = (parts[index].extremes[0] == parts[index].extremes[1]).all()
-        found = None if is_constant else prepared(index)
+        found = None if is_constant else alone(index, method=method)
         return found if found and len(found.states) > 1 else None
 
     checked = np.unique(np.linspace(0, len(parts) - 1, _N_CHECKED).round().astype(int)).tolist()
-    seen = [found for index in checked if (found := own(index))]
-    if len(seen) < 2 or _stay_in_place(pooled, seen):
-        return None
+    is_settled = states is not None and method != "auto"
+    seen = [] if is_settled else [found for index in checked if (found := own(index))]
+    votes = [_method(found) for found in seen]
+    agreed = next((vote for vote in votes if 2 * votes.count(vote) > len(votes)), method)
+    pooled = prepare(recordings, states, method=agreed)
+    if states is not None or len(seen) < 2 or _stay_in_place(pooled, seen):
+        return [replace(pooled, series=part) for part in parts]
     every = {index: found for index in range(len(parts)) if (found := own(index))}
+    return _followed(every, values, pooled.coordinates, alone)
+
+
+def _followed(
+    every: dict[int, Prepared],
+    values: Floats,
+    coordinates: Coordinates,
+    alone: Callable[..., Prepared],
+) -> list[Prepared]:
+    """States that move keep their order, and that gives them their numbers.
+
+    Where a condition shows another number of states than most do, its states are placed on straight
+    lines through those of the others.
+    """
     kinds = [(len(found.states), _method(found)) for found in every.values()]
     usual = max(kinds, key=lambda kind: (kinds.count(kind), kind))
     whole = {
         i: found for (i, found), kind in zip(every.items(), kinds, strict=True) if kind == usual
     }
     offsets = values - values[list(whole)].mean(axis=0)
-    centres = np.array([pooled.coordinates.encode(found.states) for found in whole.values()])
+    centres = np.array([coordinates.encode(found.states) for found in whole.values()])
     changes = (centres - centres.mean(axis=0)).reshape(len(whole), -1)
     slopes = np.linalg.lstsq(offsets[list(whole)], changes)[0]
     lines = centres.mean(axis=0) + (offsets @ slopes).reshape(-1, *centres.shape[1:])
     return [
-        whole.get(index) or prepared(index, states=pooled.coordinates.decode(line), method=usual[1])
+        whole.get(index) or alone(index, states=coordinates.decode(line), method=usual[1])
         for index, line in enumerate(lines)
     ]
 

@@ -226,9 +226,9 @@ def passage_durations(found: Passages | Mapping[Any, Passages], *, ax: Axes | No
     width = dt * np.ceil(longest / n_bins / dt)  # whole steps, or the bins would alias
     edges, handles = dt / 2 + width * np.arange(n_bins + 1), list[Any]()
     for _, item, color in entries:
-        heights = np.histogram(item.durations, edges)[0] / (len(item) * width)
+        heights = np.histogram(item.durations, edges, weights=item.weights / item.weights.sum())[0]
         style: Any = {"linewidth": 1.8} if handles else {"fill": True, "alpha": 0.35}
-        handles.append(ax.stairs(heights, edges, color=color, **style))
+        handles.append(ax.stairs(heights / width, edges, color=color, **style))
     top = ax.get_ylim()[1]
     for rank, (_, item, color) in enumerate(entries):
         mean, height = item.mean_duration, top * (1 + 0.05 * rank)
