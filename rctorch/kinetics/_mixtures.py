@@ -70,7 +70,7 @@ def fit_mixture(
             "fit. Record for longer, or lower shortest."
         )
     sizes = range(1, _MOST_COMPONENTS + 1) if isinstance(n_components, str) else [n_components]
-    best = (-np.inf, np.ones(1), np.ones(1))
+    best: tuple[float, Floats, Floats] = (-np.inf, np.ones(1), np.ones(1))
     for size in sizes:
         likelihood, leaving, weights = _fit(cases[0], cases[1], counts, size)
         if (evidence := likelihood - size * np.log(n_whole + 1)) <= best[0]:
@@ -86,8 +86,8 @@ def fit_mixture(
 def _fit(
     stays: Integers, ends: Integers, counts: Integers, size: int
 ) -> tuple[float, Floats, Floats]:
-    typical = np.quantile(np.repeat(stays, counts), [0.1, 0.95]) + 1.5
-    leaving, weights = 1 / np.geomspace(*typical * [1, 1.5], size), np.full(size, 1 / size)
+    brief, long = np.quantile(np.repeat(stays, counts), [0.1, 0.95]) + 1.5
+    leaving, weights = 1 / np.geomspace(brief, 1.5 * long, size), np.full(size, 1 / size)
     likelihood = -np.inf
     for _ in range(_MOST_STEPS):
         joint = (
