@@ -1,6 +1,6 @@
 """States, transitions, rates and spectra of any series, measured or generated."""
 
-from rctorch.kinetics._choice import Request, choose_labeller
+from rctorch.kinetics._choice import choose_labeller
 from rctorch.kinetics._conditions import Conditions, by_condition
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._diffusion import DriftDiffusion, drift_diffusion
@@ -17,6 +17,7 @@ from rctorch.kinetics._mixtures import DwellMixture
 from rctorch.kinetics._passages import Passages, passages
 from rctorch.kinetics._points import read_points
 from rctorch.kinetics._prepare import FitWarning, Prepared, prepare, restore_labeller
+from rctorch.kinetics._refinement import Request
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._spectra import band_means, band_powers, default_block
 

@@ -74,6 +74,11 @@ class Chain:
         return np.hstack([1 - lag, lag - recent, earlier, -noise[:, N_LAGS + 1 :]])
 
     @property
+    def memory(self) -> Floats:
+        """``(d,)``: the share of a steady deviation from a level that the next few samples keep."""
+        return self.weights[:, : _SLOW.start].sum(axis=1)
+
+    @property
     def n_parameters(self) -> float:
         """Transitions that never happen are not counted."""
         n_links = np.count_nonzero(self.occupancy[:, None] * self.transitions > 1e-5)
@@ -163,7 +168,7 @@ class Chain:
         means, weights = moments[:, _filter.MEANS, _SLOW], self.weights[:, _SLOW]
         covariance = moments[:, _SLOW, _SLOW] - means[:, :, None] * means[:, None]
         wander = np.einsum("ci,cij,cj->c", weights, covariance, weights)
-        fresh = 1 - self.weights[:, : _SLOW.start].sum(axis=1).clip(0, 0.9)
+        fresh = 1 - self.memory.clip(0, 0.9)
         return means[:, 0], (wander / fresh**2).clip(0, 1)
 
     def level_information(self, sums: Floats) -> Floats:

@@ -2,194 +2,128 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.vq import vq
-from scipy.spatial.distance import cdist
 
 from rctorch.kinetics import _proposals
-from rctorch.kinetics._chain import MOST_STATES, Chain, Track
-from rctorch.kinetics._grouping import Pooled, slowest_groups
-from rctorch.kinetics._hum import find_lines
+from rctorch.kinetics._chain import MOST_STATES, N_FOLDS
+from rctorch.kinetics._filter import BLOCK
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._levels import Levels
+from rctorch.kinetics._refinement import REFINED, SEARCHED, Request, refined, varied_portion
 from rctorch.kinetics._search import Candidate, Search
-from rctorch.kinetics._smooth import fit_smooth
-from rctorch.kinetics._view import View
+from rctorch.kinetics._smooth import SmoothFit, fit_smooth
+from rctorch.kinetics._view import Grid, View
 from rctorch.kinetics._wells import Choice, find_wells
 from rctorch.series import Series
 
 Floats = NDArray[np.floating]
 
-FEWEST_FOR_LEVELS = 100  # steps between neighbouring samples
-_SEARCHED, _REFINED = 32_000, 2**17  # samples of a track
+_FEWEST_STEPS = 100
 _WORTH_SEARCHING = 15.0  # nats by which too many states must beat the smooth model in sample
-_FEWER = 0.75  # the chain's count over that of cores, below which it wins a tie
-_N_PIECES = 4
-
-
-class Request(NamedTuple):
-    """What the user has settled. ``states`` are in standardised columns."""
-
-    method: str = "auto"
-    n_states: int | None = None
-    states: Floats | None = None
+_FEWER = 0.75  # one count over another, below which the two disagree
+_FLAT = 0.5  # the noise's memory below which a state is no well
 
 
 def choose_labeller(series: Series, circles: Sequence[int], request: Request) -> Choice:
     """Levels if a hidden chain predicts held-out samples better than a smooth model, else wells."""
     wanted = request.n_states if request.states is None else len(request.states)
-    is_short = series.n_samples - len(series.segments) < FEWEST_FOR_LEVELS
-    if request.method == "levels" and (is_short or (wanted or 0) > MOST_STATES):
+    sample = series.portion(REFINED)
+    n_steps = sample.n_samples - len(Grid.of(sample).series.segments)
+    can_have_levels = n_steps >= _FEWEST_STEPS and (wanted or 0) <= MOST_STATES
+    if request.method == "levels" and not can_have_levels:
         raise ValueError(
-            f"method='levels' needs at least {FEWEST_FOR_LEVELS} steps, and at most {MOST_STATES} "
+            f"method='levels' needs at least {_FEWEST_STEPS} steps, and at most {MOST_STATES} "
             "states. Use method='wells', which counts between cores."
         )
-    if is_short or (wanted or 0) > MOST_STATES or wanted == 1:
+    if not can_have_levels or wanted == 1 or (request.method == "wells" and wanted):
         return find_wells(series, request.states, request.n_states)
-    if request.method == "wells" and wanted:
-        return find_wells(series, request.states, request.n_states)
-    view = View.of(series.portion(_REFINED), circles)
-    part = _varied_portion(series, _SEARCHED * view.stride)
-    track = view.without_hum(view.grid(part)).track(view.stride)
-    search = Search(track, request.n_states or 1)
-    if request.method == "levels":
-        return Choice(_refined(series, view, search.run(), request))
-    smooth = fit_smooth(track)
-
-    @cache
-    def wells() -> Choice:
-        return find_wells(series, request.states, request.n_states, view, smooth.bend)
-
+    contest = Contest(series, View.of(sample, circles), request)
     if request.method == "wells":
-        return wells()
-
-    def counts_noise(levels: int) -> bool:
-        """Each method overcounts where it is wrong: cores count noise, and a chain recrossings."""
-        return 0 < levels < _FEWER * wells().labeller.dwells(part).n_transitions
-
-    if max(fit.likelihood for fit in search.openings) < smooth.scores.sum() + _WORTH_SEARCHING:
-        two = Candidate(search.openings[0])
-        if not (
-            two.fit.likelihood > smooth.scores.sum() - 3 * len(smooth.scores) ** 0.5
-            and counts_noise(round(two.n_changes))
-        ):
-            return wells()
-    best = search.run()
-    if best.n_levels == 1:
-        return wells()
-    fit = best.fit
-    if view.stride > 1:
-        # At a coarse stride, states on the edges would let the chain mimic any slow passage.
-        fit = _proposals.merged(best.chain, best.groups).fit_to(track).improved(track, 10, 1)
-    gains = fit.held_out_scores(track) - smooth.scores
-    gain, error = gains.sum(), gains.std() * len(gains) ** 0.5
-    if gain < -2 * error:
-        return wells()
-    levels = _refined(series, view, best, request)
-    if gain > 2 * error and len(levels.centres) > 1:
-        return Choice(levels)
-    n_changes = levels.dwells(part).n_transitions
-    has_no_wells = len(wells().labeller.centres) == 1
-    is_plausible = has_no_wells or _FEWER * n_changes < wells().labeller.dwells(part).n_transitions
-    return (
-        Choice(levels)
-        if (gain > 0 and n_changes and is_plausible) or counts_noise(n_changes)
-        else wells()
-    )
+        return contest.wells
+    if request.method == "levels" or contest.is_won_by_levels():
+        return Choice(contest.levels)
+    # Under very strong noise, a part of the recording says too little until it is averaged.
+    if pooled := contest.view.pooled(series):
+        again = Contest(series, pooled, request)
+        if again.is_won_by_levels():
+            return Choice(again.levels)
+    return contest.wells
 
 
-def _refined(series: Series, view: View, found: Candidate, request: Request) -> Levels:
-    """Fit the chain to more of the series, beside the hum that its residuals show."""
-    part = _varied_portion(series, _REFINED * view.stride)
-    grid, levels = view.grid(part), _as_levels(found.chain, found.groups, view)
-    labels = levels.read(view.without_hum(grid).track(view.stride)).labels
-    ideal = levels.ideal(grid.spread(labels, view.stride))
-    view = replace(view, lines=find_lines(grid.with_values(grid.series.values - ideal).series))
-    track = view.without_hum(grid, ideal).track(view.stride)
-    found = Search(track, request.n_states or 1).resume(found.chain, len(track.values) > _SEARCHED)
-    if request.states is not None:
-        return _at_states(found, track, view, request.states)
-    chain, groups = found.chain, found.groups
-    if request.n_states and request.n_states > found.n_levels:
-        chain, groups = _with_more(request.n_states, found, track), np.arange(request.n_states)
-    groups = slowest_groups(chain, groups, request.n_states or MOST_STATES)
-    levels = _as_levels(chain, groups, view)
-    return replace(levels, centres=_centres(levels, part))
+class Contest:
+    """A hidden chain against a smooth model, on one view of a series."""
 
+    def __init__(self, series: Series, view: View, request: Request) -> None:
+        self.series, self.view, self.request = series, view, request
+        self.part = varied_portion(series, SEARCHED * view.stride)
+        self.track = view.without_hum(view.grid(self.part)).track(view)
+        self.search = Search(self.track, request.n_states or 1)
 
-def _as_levels(chain: Chain, groups: NDArray[np.int64], view: View) -> Levels:
-    return Levels(Pooled.of(chain, groups).positions, groups, chain, view)
+    @cached_property
+    def smooth(self) -> SmoothFit:
+        return fit_smooth(self.track)
 
+    @cached_property
+    def wells(self) -> Choice:
+        asked = self.request.states, self.request.n_states
+        return find_wells(self.series, *asked, self.view, self.smooth.bend)
 
-def _at_states(found: Candidate, track: Track, view: View, states: Floats) -> Levels:
-    """Give each hidden state to the nearest of the user's. One that gets none is fitted anew."""
-    wanted = view.project(states)
-    chain, groups = found.chain, found.groups
-    offset = np.nanmean(track.values, axis=0) - chain.occupancy @ chain.levels
-    nearest = vq(Pooled.of(chain, groups).positions + offset, wanted)[0][groups]
-    if len(absent := np.setdiff1d(np.arange(len(states)), nearest)):
-        if len(groups) + len(absent) > MOST_STATES:
-            chain = _proposals.merged(chain, nearest)
-        chain = _proposals.extended(chain, wanted[absent] - offset)
-        chain = Candidate(chain.fit_to(track).improved(track, 30, 0.1)).chain
-        nearest = vq(chain.levels + offset, wanted)[0]
-    return Levels(states, nearest.astype(np.int64), chain, view)
+    @cached_property
+    def best(self) -> Candidate:
+        return self.search.run()
 
+    @cached_property
+    def levels(self) -> Levels:
+        return refined(self.series, self.view, self.best, self.request)
 
-def _with_more(n_levels: int, found: Candidate, track: Track) -> Chain:
-    """A chain with one state for each level, where the data did not ask for so many."""
-    fit = _proposals.merged(found.chain, found.groups).fit_to(track)
-    while len(fit.counts) < n_levels:
-        fit = _proposals.split_in_position(fit.chain).fit_to(track).improved(track, 10, 1)
-    while len(fit.counts) > n_levels:
-        groups, (first, second) = np.arange(len(fit.counts)), _proposals.merge_costs(fit)[1][0]
-        groups[second] = first
-        fit = _proposals.merged(fit.chain, groups).fit_to(track).improved(track, 4, 1)
-    return Candidate(fit.improved(track, 30, 0.1)).chain
+    def is_won_by_levels(self) -> bool:
+        """By two standard errors of the held-out log-likelihood; or, in a tie, by what is counted.
 
+        Ties are common where jumps are few. Each method overcounts where it is wrong: cores count
+        noise, and a chain counts the recrossings of a barrier.
+        """
+        has_folds = len(self.track.values) >= N_FOLDS * BLOCK
+        if (has_folds and not self._is_worth_searching()) or self.best.n_levels == 1:
+            return False
+        gain, error = self._held_out_gain() if has_folds else (0.0, np.inf)
+        if gain < -2 * error or len(self.levels.centres) == 1:
+            return False
+        if gain > 2 * error:
+            return True
+        by_chain = self.levels.dwells(self.part).n_transitions
+        is_flat = self.view.stride == 1 and (self.levels.chain.memory < _FLAT).all()
+        is_likelier = gain > 0 and not 0 < self._by_cores < _FEWER * by_chain
+        return by_chain > 0 and bool(is_flat or is_likelier or by_chain < _FEWER * self._by_cores)
 
-def _centres(levels: Levels, series: Series) -> Floats:
-    """The levels in all columns: the mean of their samples, less the pull of edges and errors."""
-    samples, weights = series.samples(), levels.probabilities(series)[series.rows()] + 1e-12
-    means = weights.T @ samples / weights.sum(axis=0)[:, None]
-    if len(levels.view.circles):
-        return means
-    errors = levels.centres - levels.view.project(means)
-    # Where the baseline is followed, the chain knows only the differences between levels.
-    errors -= weights.mean(axis=0) @ errors
-    covariance = np.atleast_2d(np.cov(samples.T)) @ levels.view.directions
-    return means + errors @ np.linalg.pinv(levels.view.directions.T @ covariance) @ covariance.T
+    @cached_property
+    def _by_cores(self) -> int:
+        return self.wells.labeller.dwells(self.part).n_transitions
 
-
-def _varied_portion(series: Series, at_most: int) -> Series:
-    """Pieces that differ as much as they can, so that a level that shows only once is in one."""
-    whole = series.compact()
-    if whole.n_samples <= at_most:
-        return whole
-    size = at_most // _N_PIECES
-    starts = np.linspace(0, whole.n_samples - size, -(-whole.n_samples // size)).astype(np.int64)
-    traits = []
-    for start in starts:
-        means = (
-            whole.values[start : start + size // 8 * 8].reshape(-1, 8, whole.n_columns).mean(axis=1)
+    def _is_worth_searching(self) -> bool:
+        """Most wells are recognised from the first fits alone."""
+        rival, two = self.smooth.scores.sum(), Candidate(self.search.openings[0])
+        if max(fit.likelihood for fit in self.search.openings) > rival + _WORTH_SEARCHING:
+            return True
+        is_close = two.fit.likelihood > rival - 3 * len(self.smooth.scores) ** 0.5
+        is_flat = (two.chain.memory < _FLAT).all()
+        return (
+            is_close
+            and two.n_changes > 0.5
+            and (is_flat or two.n_changes < _FEWER * self._by_cores)
         )
-        traits.append(
-            np.r_[means.mean(axis=0), means.std(axis=0), means.min(axis=0), means.max(axis=0)]
-        )
-    distances = cdist(traits, traits)
-    chosen = [int(distances.sum(axis=1).argmin())]
-    while len(chosen) < _N_PIECES:
-        chosen.append(int(distances[chosen].min(axis=0).argmax()))
-    inside = np.zeros(whole.n_samples + 1, bool)
-    for start in starts[chosen]:
-        inside[start : start + size] = True
-    bounds = np.flatnonzero(np.diff(inside, prepend=False)).reshape(-1, 2)
-    pieces = [whole.between(start, stop).segments for start, stop in bounds]
-    return replace(whole, segments=np.concatenate(pieces)).compact()
+
+    def _held_out_gain(self) -> tuple[float, float]:
+        fit = self.best.fit
+        if self.view.stride > 1:
+            # At a coarse stride, states on the edges would let the chain mimic any slow passage.
+            chain = _proposals.merged(self.best.chain, self.best.groups)
+            fit = chain.fit_to(self.track).improved(self.track, 10, 1)
+        gains = fit.held_out_scores(self.track) - self.smooth.scores
+        return float(gains.sum()), float(gains.std() * len(gains) ** 0.5)
 
 
 def in_order(labeller: Labeller, order: NDArray[np.int64]) -> Labeller:

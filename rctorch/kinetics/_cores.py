@@ -15,6 +15,8 @@ from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._result import Kinetics
 from rctorch.series import Coordinates, Series
 
+_ENOUGH, _STEADY = 30, 0.5  # exponential dwells keep 0.9 of the count without the briefest tenth
+
 
 @dataclass(frozen=True)
 class Cores(Labeller):
@@ -41,6 +43,18 @@ class Cores(Labeller):
 
     def export(self) -> dict[str, Any]:
         return asdict(self)
+
+    def doubts(self, counted: Kinetics) -> list[str]:
+        count, dwells = counted.n_transitions, counted.dwells
+        if (
+            count < _ENOUGH
+            or dwells.resolved(0.1 * dwells.length.mean()).n_transitions > _STEADY * count
+        ):
+            return []
+        return [
+            "Most transitions of X belong to very brief visits, which may be noise that reaches "
+            "the other core. Look at rctorch.plots.resolution, and try method='levels'."
+        ]
 
     def loosened(self) -> "Cores":
         return replace(self, reach=0.5)

@@ -67,7 +67,8 @@ class Levels(Labeller):
             "correlated noise": np.abs(chain.weights[:, 0]).max() > 0.2,
             "a wandering baseline": (chain.wander > 0.1 * chain.occupancy @ chain.variances).any(),
             f"{len(self.view.lines)} line(s) of hum": len(self.view.lines) > 0,
-            f"a filter that spans {stride} samples": stride > 1,
+            f"a filter that spans {stride} samples": stride > 1 and not self.view.is_pooled,
+            f"averages of {stride} samples": self.view.is_pooled,
         }
         found = ", ".join(text for text, applies in allowances.items() if applies)
         return "a hidden Markov model of levels" + f", with {found}" * bool(found)
@@ -79,7 +80,7 @@ class Levels(Labeller):
         if self.view.stride > 1 and counted.rate * counted.dt * self.view.stride > _TOO_FAST:
             return [
                 f"The dwells of X are hardly longer than the {self.view.stride} samples over which "
-                "it was filtered, so levels may be merged and the rate too low. Filter it less."
+                "it was smoothed, so levels may be merged and the rate too low. Filter it less."
             ]
         if counted.information < _LITTLE_INFORMATION:
             return [
@@ -91,7 +92,7 @@ class Levels(Labeller):
     def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
         """The expected changes of level, with the chain's rates estimated anew on ``series``."""
         grid = self.grid(coordinates.encode_series(series) if coordinates else series)
-        track = grid.track(self.view.stride)
+        track = grid.track(self.view)
         settled, information = self._settled(_thinned(track))
         reading = settled.read(track)
         members = self._members[:, : len(self.groups)].astype(np.float64)
@@ -102,7 +103,7 @@ class Levels(Labeller):
 
     def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
         grid = self.grid(coordinates.encode_series(series) if coordinates else series)
-        return self._dwells(self.read(grid.track(self.view.stride)), grid, series)
+        return self._dwells(self.read(grid.track(self.view)), grid, series)
 
     def labels(self, series: Series) -> Integers:
         return self._by_row(series, "labels", np.full(len(series.values), -1))
@@ -118,7 +119,7 @@ class Levels(Labeller):
         if not len(self.view.lines):
             return grid
         with serial_blas():
-            labels = self.read(self.view.without_hum(grid).track(stride)).labels
+            labels = self.read(self.view.without_hum(grid).track(self.view)).labels
             return self.view.without_hum(grid, self.ideal(grid.spread(labels, stride)))
 
     def without_hum(self, series: Series) -> Series:
@@ -160,7 +161,7 @@ class Levels(Labeller):
 
     def _by_row(self, series: Series, name: str, rows: NDArray[Any]) -> NDArray[Any]:
         grid = self.grid(series)
-        reading = self.read(grid.track(self.view.stride), name == "probabilities")
+        reading = self.read(grid.track(self.view), name == "probabilities")
         rows[series.rows()] = grid.spread(getattr(reading, name), self.view.stride)[grid.places]
         return rows
 
@@ -173,7 +174,9 @@ class Levels(Labeller):
 
     def _with_steps(self, steps: Floats, factor: float = 1.0) -> "Levels":
         """With the rates of ``steps``, and changes of level ``factor`` times as likely."""
-        steps = (steps + 0.02) * np.where(self.groups[:, None] == self.groups, 1, factor)
+        steps = (steps + 0.02 * (self.chain.transitions > 0)) * np.where(
+            self.groups[:, None] == self.groups, 1, factor
+        )
         leaving = steps.sum(axis=1)
         rates = {"transitions": steps / leaving[:, None], "occupancy": leaving / leaving.sum()}
         return replace(self, chain=replace(self.chain, **rates))

@@ -11,12 +11,13 @@ from scipy.spatial.distance import pdist
 from rctorch._backend import serial_blas
 from rctorch._checks import check_choice, check_number
 from rctorch.kinetics._chain import Chain
-from rctorch.kinetics._choice import Request, choose_labeller, in_order
+from rctorch.kinetics._choice import choose_labeller, in_order
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._drift import Drift, find_drift
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._levels import Levels
 from rctorch.kinetics._points import read_states
+from rctorch.kinetics._refinement import Request
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._view import View
 from rctorch.kinetics._wells import Choice, with_window

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
 
 from rctorch.kinetics._chain import Track
 from rctorch.kinetics._hum import find_lines, hum_of
@@ -20,6 +21,7 @@ _MOST_DIRECTIONS = 3
 _SMOOTH = 0.3  # the correlation of successive steps above which samples are skipped
 _FEWEST_SAMPLES, _FEWEST_IN_STRETCH = 1500, 8  # that a stride must leave
 _STOP_BAND = 11  # the power of fourth differences over first; white noise has 35, and a walk 20
+_SAMPLES_TO_POOL, _LEAST_POOL = 10**6, 8
 _ROUNDING = 2.0**-14  # so that a change of units leaves every bit of a track the same
 
 
@@ -59,9 +61,12 @@ class Grid:
     def edges(self) -> Integers:
         return np.append(self.series.segments[:, 0], self.series.n_samples)
 
-    def track(self, stride: int) -> Track:
+    def track(self, view: "View") -> Track:
         """Every ``stride``-th sample. A signal that needs a stride is smooth across a gap."""
-        values = (self.series.values[::stride] / _ROUNDING).round().astype(np.float32)
+        values, stride = self.series.values, view.stride
+        if view.is_pooled:
+            values = uniform_filter1d(values, stride, axis=0)
+        values = (values[::stride] / _ROUNDING).round().astype(np.float32)
         values *= _ROUNDING
         if stride == 1:
             values[self.missing] = np.nan
@@ -95,6 +100,8 @@ class View:
         The frequencies of hum, in cycles per sample.
     stride : int
         A signal that was filtered far below its sampling rate is read at every so many samples.
+    is_pooled : bool
+        Whether each reading is the mean of that many samples instead.
     """
 
     circles: Integers
@@ -103,6 +110,7 @@ class View:
     steps: Floats
     lines: Floats
     stride: int
+    is_pooled: bool = False
 
     @classmethod
     def of(cls, series: Series, circles: Sequence[int] = ()) -> "View":
@@ -124,6 +132,25 @@ class View:
         grid = view.grid(whole)
         view = replace(view, lines=find_lines(grid.series))
         return replace(view, stride=_stride(view.without_hum(grid).series))
+
+    def pooled(self, series: Series) -> "View | None":
+        """A view on averages, if a slow signal lies under white noise that is far stronger."""
+        part = self.without_hum(self.grid(series.portion(_SAMPLES_TO_POOL))).series
+        if self.stride > 1 or part.typical_length < _LEAST_POOL * _FEWEST_IN_STRETCH:
+            return None
+        centred = replace(part, values=part.values[:, :1] - part.values[:, 0].mean())
+        whole, slow = (np.mean(centred.averaged(n).samples() ** 2) for n in (1, _LEAST_POOL))
+        signal = (_LEAST_POOL * slow - whole) / (_LEAST_POOL - 1)
+        if not 2 * whole / part.n_samples**0.5 < signal < whole / _LEAST_POOL:
+            return None
+        stride = int(
+            min(
+                whole / signal,
+                part.n_samples // _FEWEST_SAMPLES,
+                part.typical_length // _FEWEST_IN_STRETCH,
+            )
+        )
+        return replace(self, stride=stride, is_pooled=True) if stride > 1 else None
 
     def project(self, points: Floats) -> Floats:
         """Points ``(n, d)`` as the chain sees them."""

@@ -21,7 +21,7 @@ Floats = NDArray[np.floating]
 _SAMPLES, _SAMPLES_TO_TEST = 500_000, 100_000
 _WINDOWS = (1, 4, 16)
 _NO_BEND, _CLEAR_BEND = 3.0, 10.0  # held-out nats of a nonlinear force over a linear one
-_EMPTY_VALLEY = 0.03  # the share of samples in the middle fifth between two peaks
+_DEEP_VALLEY, _EMPTY_VALLEY = 0.03, 0.001  # shares of samples in the middle fifth between peaks
 
 
 class Choice(NamedTuple):
@@ -62,13 +62,11 @@ def find_wells(
         if series.n_columns > 1 or series.n_samples > _SAMPLES_TO_TEST // 3:
             part = replace(along, values=4 * along.values - 2).portion(_SAMPLES_TO_TEST)
             own = View.of(part)
-            bend = max(bend, fit_smooth(own.without_hum(own.grid(part)).track(own.stride)).bend)
-        is_apart = np.mean(np.abs(along.values - 0.5) < 0.1) < _EMPTY_VALLEY
-        if bend < _NO_BEND and not is_apart:
+            bend = max(bend, fit_smooth(own.without_hum(own.grid(part)).track(own)).bend)
+        between = np.mean(np.abs(along.values - 0.5) < 0.1)
+        if bend < _NO_BEND and between > _DEEP_VALLEY:
             centres = series.samples().mean(axis=0, keepdims=True)
-        elif bend < _CLEAR_BEND and not (
-            is_apart and Cores(centres).dwells(series).n_transitions == 0
-        ):
+        elif bend < _CLEAR_BEND and between > _EMPTY_VALLEY:
             doubts.append(
                 "The density of X has several peaks, but a random walk or a slow wander explains "
                 "it about as well as wells do. The states may be where it happened to linger."
@@ -113,6 +111,8 @@ def with_window(cores: Cores, series: Series) -> Cores:
     along = series.values @ (axis / (axis @ axis))
     one, two = (np.mean((along[rows + lag] - along[rows]) ** 2) for lag in (1, 2))
     noise = np.sqrt(max(0.0, one - two / 2))
+    if 8 * np.sqrt(np.mean(vq(series.values[rows], cores.centres)[1] ** 2) / (axis @ axis)) < 1:
+        return cores  # the samples lie on the states, so their steps are no noise
     while 8 * noise > 1 and cores.window < min((14 * noise) ** 2, series.typical_length / 8):
         dwells = replace(cores, window=2 * cores.window).dwells(series)
         time, visits = np.bincount(dwells.state, dwells.length), np.bincount(dwells.state)

@@ -288,3 +288,30 @@ def test_tweezers_rates_survive_averaging(file, name, dt, state):
 def test_the_basins_of_alanine(temperature):
     phi, psi = kinetics.find_states(recorded("alanine.npz")["angles"][temperature], periodic=360).T
     assert ((phi < 0) & (np.abs(psi + 50) < 30)).any() and ((phi < 0) & (psi > 120)).any()
+
+
+def test_slow_jumps_under_noise_far_larger_than_they_are():
+    labels = cycle(300_000, [2000, 2000])
+    assert "averages" in assert_found(labels + 2.5 * white(300_000), labels, 0.2).method
+
+
+def test_one_short_trace_and_one_with_every_other_sample_missing():
+    labels = cycle(300, [12, 12])
+    assert_found(labels + 0.15 * white(300), labels)
+    labels = cycle(10_000, [100, 100])
+    assert_found(np.where(np.arange(10_000) % 2, np.nan, labels + 0.3 * white(10_000)), labels, 0.1)
+
+
+def test_cores_that_count_noise_say_so():
+    x = cycle(20_000, [1000, 1000]) + 0.3 * white(20_000)
+    with pytest.warns(FitWarning, match="very brief visits"):
+        kinetics.measure(x, [0, 1], window=1)
+
+
+def test_a_level_between_two_given_states_is_on_the_way():
+    made = systems.level_signal(
+        30_000, n_levels=3, dwell=30, noise=0.25, artefact="clean", random_state=4
+    )
+    ends = made.labels[made.labels != 1]
+    k = kinetics.measure(made.labels + 0.25 * white(30_000), states=[0, 2])
+    assert k.expected_counts.sum() == pytest.approx(np.count_nonzero(np.diff(ends)), rel=0.04)

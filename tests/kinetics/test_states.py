@@ -85,3 +85,25 @@ def test_real_recordings():
         assert kinetics.measure(talin[rows], [12, 28], reach=0, window=1).n_transitions == count
     assert not kinetics.drift(talin).is_drifting
     assert kinetics.drift(datasets.fetch_ngrip().data).is_drifting
+
+
+def test_measurement_noise_on_a_well_is_averaged_away():
+    clean = systems.measured_well(100_000, measurement_noise=0, random_state=0)
+    noisy, truth = clean + 0.4 * white(clean.shape), kinetics.measure(clean, [-1, 1])
+    k = kinetics.measure(noisy, [-1, 1])
+    assert "cores" in k.method and truth.window == 1
+    assert k.rate == pytest.approx(truth.rate, rel=0.1)
+    assert kinetics.measure(noisy, [-1, 1], window=1).rate > 1.5 * truth.rate
+
+
+def test_a_shallow_well_is_found():
+    system = systems.double_well.variant(tilt=0.3)
+    found = [
+        kinetics.find_states(system(20_000, random_state=i), method="wells") for i in range(12)
+    ]
+    assert [len(states) for states in found].count(2) >= 11
+
+
+def test_wells_that_measurement_noise_hides_in_the_density_are_found():
+    x = systems.measured_well(20_000, measurement_noise=0.7, random_state=0)
+    np.testing.assert_allclose(kinetics.find_states(x, method="wells")[:, 0], [-1, 1], atol=0.2)
