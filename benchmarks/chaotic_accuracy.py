@@ -20,7 +20,6 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.svm import SVC
 
 from benchmarks._chaotic_tables import load_table, no_oscillator, print_scores
 from benchmarks._report import print_header, print_row
@@ -32,18 +31,14 @@ FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 CLASSIFIERS = {
     "Random forest": RandomForestClassifier(random_state=0),
     "KNN": KNeighborsClassifier(),
-    "SVM": SVC(),
 }
 FEW_LABELS = "Three labels per class"
 
 
 def transformers(n_columns):
-    from umap import UMAP
-
     return {
         "Raw": FunctionTransformer(),
         "PCA": PCA(min(30, n_columns), random_state=0),
-        "UMAP": UMAP(n_components=10, random_state=0, n_jobs=1),
         "No oscillator": TEPCTransformer(oscillator=no_oscillator),
         "TEPC": TEPCTransformer(),
     }

@@ -34,7 +34,8 @@ class TEPCClassifier(ClassifierMixin, SavedEstimator):
     The displacements :math:`u` then guide a Gaussian mixture on the features of chaotic
     oscillators that both graphs couple. From five labels per class on average, neighbours' votes,
     ridge regressions and a forest join in, and all are weighted by how well they predict
-    held-out labels. Duplicate rows count once, and the order of the rows has no effect.
+    held-out labels. The order of the rows has no effect. Duplicate rows share one node, and a
+    new row that equals them is predicted mainly from their own labels.
 
     Parameters
     ----------

@@ -10,7 +10,7 @@ from torch import Tensor
 from rctorch._backend import WIDTH, in_threads, kernel, load, store
 from rctorch.embedding._search import nearest_neighbors
 
-_CELLS_PROBED = 10
+_CELLS_PROBED = 8
 _FAR = np.float32(1e15)  # where the points lie that fill up a cell's last tile
 
 

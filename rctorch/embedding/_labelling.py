@@ -12,7 +12,7 @@ from rctorch._backend import Stateful, to_host
 from rctorch._checks import check_memory
 from rctorch.embedding._blend import fit_blend
 from rctorch.embedding._readouts import ForestReadout, KernelReadout
-from rctorch.embedding._rows import canonical, distinct_rows, row_blocks
+from rctorch.embedding._rows import canonical, distinct_rows, row_blocks, row_keys
 from rctorch.embedding._search import block_rows
 from rctorch.embedding._settings import Settings
 from rctorch.embedding._spreading import (
@@ -27,6 +27,7 @@ from rctorch.embedding._views import Seen, Views, mutual_graph
 _N_FOLDS = 5  # also the labels that a typical class needs before any are held out
 _MOST_JUDGED = 2**14  # labelled rows that the regressions and the blend use
 _FIRST_WEIGHT = 0.75  # of the mixture, before any held-out label has tested it
+_LEARNED_PER_RUN = ("targets", "displacements", "trust", "slopes", "intercepts")
 _SOURCES = (
     "mixture",
     "driven columns",
@@ -56,7 +57,7 @@ class LabelledNetwork(Stateful):
     """
 
     plain = ("sparse",)
-    resizable = ("targets", "displacements", "trust", "slopes", "intercepts", "scaling", "weights")
+    resizable = (*_LEARNED_PER_RUN, "keys", "counts", "scaling", "weights")
     views: Views
     on_columns: KernelReadout
     on_coordinates: KernelReadout
@@ -66,8 +67,16 @@ class LabelledNetwork(Stateful):
     trust: Tensor
     slopes: Tensor
     intercepts: Tensor
+    keys: Tensor  # the hash of each distinct row, in order
+    counts: Tensor  # (distinct rows, classes): the labels that it came with
     scaling: Tensor  # the columns' means and deviations
     weights: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sparse = False
+        for name in self.resizable:
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
 
     @torch.no_grad()
     def fit(
@@ -97,37 +106,35 @@ class LabelledNetwork(Stateful):
         trust = graph_trust(seen.graphs, driven)
         state = targets, displacements, trust, *fit_mixture(seen.features, trust * driven, targets)
         scores = _network_scores(seen, *state)
-        for name, tensor in zip(self.resizable, state, strict=False):
-            self.register_buffer(name, tensor[..., :1, :].clone())
-        self.register_buffer("weights", scores.new_tensor([_FIRST_WEIGHT]))
+        for name, tensor in zip(_LEARNED_PER_RUN, state, strict=True):
+            setattr(self, name, tensor[..., :1, :].clone())
+        self.keys, self.counts = _on(row_keys(rows).view(np.int64), device), _on(counts, device)
+        self.weights = scores.new_tensor([_FIRST_WEIGHT])
+        if folds.max() >= 0:
+            self._fit_blend(rows, seen, scores, folds, seed)
 
-        labelled = torch.tensor(counts.any(1), device=device)
-        probabilities = targets[:, 0].clone()
-        if folds.max() < 0:
-            return probabilities.where(labelled[:, None], self._blend(scores[:1, :, 0]))[
-                _on(places, device)
-            ]
-        self._fit_blend(rows, seen, scores, folds, seed)
+        probabilities = self.targets[:, 0].clone()
         if len(unlabelled := np.flatnonzero(~counts.any(1))):
-            readouts = self._readouts(
-                rows[unlabelled], seen.ranks[unlabelled], seen.coordinates[~labelled]
-            )
-            probabilities[~labelled] = self._blend(torch.cat([scores[:, ~labelled, 0], readouts]))
+            at = _on(unlabelled, device)
+            probabilities[at] = self._probabilities(scores[:, at], rows, seen, unlabelled)
         return probabilities[_on(places, device)]
 
     @torch.no_grad()
     def forward(self, rows: Any) -> Tensor:
-        """The probabilities, ``(rows, classes)``. No row's depend on another of ``rows``."""
+        """The probabilities, ``(rows, classes)``. No row's depend on another of ``rows``.
+
+        For an exact copy of labelled training rows, the blend counts as one label more.
+        """
         rows, blocks = canonical(to_host(rows)), []
         size = block_rows(self.views.states[:, 0].numel(), self.weights.device)
         for first in range(0, rows.shape[0], size):
             block = rows[first : first + size]
             seen = self.views(block)
             state = self.targets, self.displacements, self.trust, self.slopes, self.intercepts
-            scores = _network_scores(seen, *state)[: len(self.weights), :, 0]
-            if len(self.weights) > 1:
-                scores = torch.cat([scores, self._readouts(block, seen.ranks, seen.coordinates)])
-            blocks.append(self._blend(scores))
+            everyone = np.arange(block.shape[0])
+            blended = self._probabilities(_network_scores(seen, *state), block, seen, everyone)
+            counts = self._labels_of_copies(block)
+            blocks.append((counts + blended) / (counts.sum(1, keepdim=True) + 1))
         return torch.cat(blocks)
 
     def blend(self) -> dict[str, float]:
@@ -140,7 +147,7 @@ class LabelledNetwork(Stateful):
         device, labelled = scores.device, np.flatnonzero(to_host(self.targets[:, 0].any(1)))
         scaler = StandardScaler(with_mean=False).fit(rows.astype(float))
         scaling = np.array([scaler.mean_ * (not self.sparse), scaler.scale_])
-        self.register_buffer("scaling", torch.tensor(scaling, device=device))
+        self.scaling = _on(scaling, device)
         self.on_columns = KernelReadout(("linear", "gaussian"))
         self.on_coordinates, self.forest = KernelReadout(("gaussian",)), ForestReadout()
         votes = self.forest.fit(seen.ranks[labelled], self.targets[_on(labelled, device), 0], seed)
@@ -170,12 +177,21 @@ class LabelledNetwork(Stateful):
         points = torch.cat(list(row_blocks(rows, "euclidean", self.scaling.device)))
         return points.coalesce() if self.sparse else points
 
-    def _readouts(self, rows: Any, ranks: Any, coordinates: Tensor) -> Tensor:
-        on_columns = self.on_columns(self._standardized(rows))
-        return torch.cat([on_columns, self.on_coordinates(coordinates), self.forest(ranks)[None]])
+    def _probabilities(self, scores: Tensor, rows: Any, seen: Seen, chosen: np.ndarray) -> Tensor:
+        """Blend the network's ``scores`` of the ``chosen`` rows with those of the readouts."""
+        sources = [scores[: len(self.weights), :, 0]]
+        if len(self.weights) > 1:
+            sources += [
+                self.on_columns(self._standardized(rows[chosen])),
+                self.on_coordinates(seen.coordinates[_on(chosen, scores.device)]),
+                self.forest(seen.ranks[chosen])[None],
+            ]
+        return torch.tensordot(self.weights, _as_evidence(torch.cat(sources)), 1).softmax(1)
 
-    def _blend(self, scores: Tensor) -> Tensor:
-        return torch.tensordot(self.weights, _as_evidence(scores), 1).softmax(1)
+    def _labels_of_copies(self, rows: Any) -> Tensor:
+        known, keys = to_host(self.keys).view(np.uint64), row_keys(rows)
+        places, device = np.searchsorted(known, keys).clip(max=len(known) - 1), self.keys.device
+        return self.counts[_on(places, device)] * _on(known[places] == keys, device)[:, None]
 
 
 def _deal_folds(counts: np.ndarray) -> np.ndarray:
@@ -216,5 +232,5 @@ def _as_evidence(scores: Tensor) -> Tensor:
     return torch.cat([scores[:3], 4 * scores[3:]])
 
 
-def _on(indices: np.ndarray, device: torch.device) -> Tensor:
-    return torch.tensor(indices, device=device)
+def _on(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.tensor(array, device=device)

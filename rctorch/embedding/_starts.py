@@ -34,7 +34,7 @@ def looseness(degrees: Tensor) -> Tensor:
 
 def offset_start(oscillator: Oscillator, offsets: Tensor) -> Tensor:
     """The oscillator's start plus bounded ``offsets``, ``(..., variables or 1)``."""
-    bounded = _LARGEST_OFFSET * torch.tanh(offsets / _LARGEST_OFFSET)
+    bounded = _bounded(offsets)
     if oscillator.spread is not None:
         bounded = bounded * offsets.new_tensor(oscillator.spread)
     return offsets.new_tensor(oscillator.start) + bounded
@@ -42,10 +42,14 @@ def offset_start(oscillator: Oscillator, offsets: Tensor) -> Tensor:
 
 def sample_start(oscillator: Oscillator, channels: Tensor) -> Tensor:
     """Starts whose first variable alone is moved, by ``channels`` of size about 1."""
-    offsets = _SAMPLE_OFFSET * channels[..., None]
-    return offset_start(
-        oscillator, torch.nn.functional.pad(offsets, (0, len(oscillator.start) - 1))
-    )
+    starts = channels.new_tensor(oscillator.start).repeat(*channels.shape, 1)
+    spread = 1 if oscillator.spread is None else oscillator.spread[0]
+    starts[..., 0] += spread * _bounded(_SAMPLE_OFFSET * channels)
+    return starts
+
+
+def _bounded(offsets: Tensor) -> Tensor:
+    return _LARGEST_OFFSET * torch.tanh(offsets / _LARGEST_OFFSET)
 
 
 def perturbative_trajectories(

@@ -132,4 +132,6 @@ def _leading_axes(coordinates: Tensor, n_axes: int) -> Tensor:
     """Principal axes, scaled so that the mean squared score is 1."""
     variances, vectors = torch.linalg.eigh(torch.cov(coordinates.T, correction=0))
     axes = vectors[:, -n_axes:]
-    return axes * axis_signs(coordinates @ axes, axes) / variances[-n_axes:].mean().sqrt()
+    return (
+        axes * axis_signs(coordinates[:_N_PROBES] @ axes, axes) / variances[-n_axes:].mean().sqrt()
+    )

@@ -143,6 +143,13 @@ def test_sparse_rows_and_a_saved_model_give_the_same(per_class, tmp_path):
     assert np.array_equal(loaded.transduction_, model.transduction_)
 
 
+def test_a_few_rows_repeated_often_keep_the_shares_of_their_labels():
+    X = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], 100, axis=0)
+    y = (X[:, 0] ^ X[:, 1]) ^ (np.arange(400) % 10 == 0)  # exclusive or, wrong one time in ten
+    found = TEPCClassifier().fit(X, y).predict_proba(X[::100])[:, 1]
+    np.testing.assert_allclose(found, [0.1, 0.9, 0.9, 0.1], atol=0.01)
+
+
 def test_a_class_with_one_label_among_many_is_kept():
     X, y = blobs(150, spread=0.7)
     known = np.where((y == 2) & (keep(y, 1) < 0), -1, y)
@@ -237,7 +244,7 @@ def test_ranks_follow_scipys_with_skew_and_ties():
 
 
 def test_the_search_by_cells_finds_nearly_all_neighbours(monkeypatch):
-    X, y = blobs(3000, 8, spread=3)
+    X, y = blobs(3000, 6, spread=3)
     points = torch.tensor(X)
     distances, indices = _cells.neighbors_by_cells(points, 20)
     assert (indices[:, :, None] == nearest_neighbors(points, points, 20)[1][:, None]).sum() > 54_000

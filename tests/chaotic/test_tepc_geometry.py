@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits, make_blobs, make_moons
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
+from rctorch.embedding._filtrations import correct_for_hubs
 from rctorch.estimators import TEPCTransformer
 
 
@@ -38,7 +40,7 @@ def test_whitening_does_not_raise_a_floor_of_noise(columns):
 
 def test_no_row_becomes_everyones_neighbour():
     X = noise(400, 25)
-    assert (TEPCTransformer().fit(X).graphs(X)[1] > 0).sum(axis=0).max() <= 20  # the mean is 6
+    assert (TEPCTransformer().fit(X).graphs(X)[1] > 0).sum(axis=0).max() <= 16  # the mean is 6
 
 
 def test_rows_that_are_mostly_noise_are_seldom_neighbours():
@@ -47,6 +49,37 @@ def test_rows_that_are_mostly_noise_are_seldom_neighbours():
     model = TEPCTransformer(n_components=3).fit(X)
     chosen = (model.graphs(X)[1] > 0).sum(axis=0)
     assert chosen[:200].sum() > 3 * chosen[200:].sum()
+
+
+def test_the_last_candidate_is_never_a_neighbour_however_welcome():
+    distances, sparseness = torch.linspace(1, 2, 16)[None], torch.ones(99)
+    sparseness[15] = 100  # otherwise it would come first, and vanish as it left the list
+    assert correct_for_hubs(distances, torch.arange(16)[None], sparseness)[1][0, -1] == 15
+
+
+def test_a_wide_table_keeps_its_strong_columns():
+    X = noise(50, 400) * np.geomspace(1, 100, 400)  # as genes differ in variance
+    unbalanced = TEPCTransformer(balance_columns=False).fit_transform(X)
+    assert np.array_equal(TEPCTransformer().fit_transform(X), unbalanced)
+
+
+def test_the_order_of_a_wide_tables_columns_changes_nothing():
+    X = np.exp(noise(80, 40) / 2)
+    reordered = TEPCTransformer().fit_transform(X[:, ::-1])
+    np.testing.assert_allclose(reordered, TEPCTransformer().fit_transform(X), atol=1e-3)
+
+
+def test_repeating_the_columns_changes_no_graph():
+    X = noise(80, 4) * [1, 0.8, 0.6, 0.5]
+    once, often = (TEPCTransformer().fit(rows).graphs(rows)[1] for rows in (X, np.tile(X, 20)))
+    assert abs(once - often).max() < 1e-6
+
+
+def test_a_new_row_with_far_more_neighbours_than_any_training_row_stays_finite():
+    corners = np.r_[np.eye(200), 1.1 * np.eye(1, 200)]
+    options = {"filtration": None, "kernel": "cutoff", "sigma": 1.2, "normalize": False}
+    model = TEPCTransformer(n_components=None, **options).fit(corners)
+    assert np.abs(model.transform(np.zeros((1, 200)))).max() < 10
 
 
 def test_a_given_sigma_is_in_the_units_of_a_narrow_table():
