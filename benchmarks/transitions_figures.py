@@ -34,7 +34,7 @@ def compared(title, example, x, test, **rule):
 
 
 def draw_model(axes, model, x, paths, n_shown):
-    states, dt = model.stable_states_, model.dt
+    states, dt = model.stable_states_, model.dt_
     plots.trace(x[:n_shown], states, dt, ax=axes["b"]).set_title("training data")
     plots.relaxation(model, ax=axes["c"]).set_title("slow model")
     plots.separated_noise(model, x, ax=axes["n"]).set_title("separated noise")
@@ -47,7 +47,7 @@ def simulated_figure(number, example, n_steps, n_shown, **rule):
     model, paths, counted = compared(f"Fig. {number}", example, x, test, **rule)
     figure, axes = pyplot.subplot_mosaic("bbcn;ddef", figsize=(13, 5.5), layout="constrained")
     draw_model(axes, model, x, paths, n_shown)
-    plots.count_histogram(counted, n_steps * model.dt, ax=axes["e"])
+    plots.count_histogram(counted, n_steps * model.dt_, ax=axes["e"])
     plots.dwell_histogram(counted, ax=axes["f"])
     figure.savefig(FOLDER / f"transitions-figure-{number}.png", dpi=80)
 

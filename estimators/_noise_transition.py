@@ -1,7 +1,6 @@
 """The estimator of noise-induced transitions."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
@@ -10,41 +9,62 @@ import torch
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from rctorch import forcing, transitions
-from rctorch._backend import to_host
+from rctorch._backend import device_for
 from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
-from rctorch.estimators._series_format1 import read_format1
+from rctorch.estimators._noise_paths import GeneratingMixin
+from rctorch.estimators._series_format1 import migrate_format1
 from rctorch.estimators._series_input import (
+    UnderControls,
     check_enough_steps,
-    final_stretch,
     fit_controls,
-    past_and_future,
-    requested_controls,
     validated_recordings,
-    with_controls,
+    without_hum,
 )
 from rctorch.estimators._storage import SavedEstimator
-from rctorch.kinetics import Cores, Drift, Dwells, Kinetics, find_drift, prepare, read_points
+from rctorch.kinetics import (
+    Cores,
+    Drift,
+    Dwells,
+    FitWarning,
+    Kinetics,
+    Prepared,
+    Tally,
+    prepare,
+    restore_labeller,
+)
 from rctorch.series import (
     Controls,
     Coordinates,
+    IndexStep,
     Periodic,
     Recordings,
-    Series,
-    one_condition,
+    read_periods,
     screen,
 )
-from rctorch.transitions import Comparison, Design, FitWarning, PathModel, TransitionSettings
+from rctorch.transitions import Comparison, Design, Frame, PathModel, TransitionSettings
+
+_PARTS: dict[str, Any] = {
+    "settings_": TransitionSettings,
+    "check_": Comparison,
+    "controls_": Controls,
+    "coordinates_": Coordinates,
+    "drift_": Drift,
+    "_design": Design,
+    "_frame": Frame,
+}
 
 
-class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
+class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin, SavedEstimator):
     """Learn the slow dynamics and the noise of a recording, and generate new paths from them.
 
-    ``X`` is one recording, ``(T,)`` or ``(T, d)``, or several: ``(R, T, d)`` or a list. A row with
-    NaN is a gap. "auto" is chosen from the data, and a value that you give is used as given.
+    A reservoir predicts the next value ``ũ[t+1]`` from the past. What it leaves,
+    ``η[t+1] = u[t+1] - ũ[t+1]``, is the noise, and a new path feeds ``ũ + η`` back with recorded
+    ``η``. Where the signal jumps between levels faster than that can follow, a hidden Markov chain
+    steers the reservoir. "auto" is chosen from the data, and a value that you give is used as
+    given.
 
     Parameters
     ----------
@@ -68,13 +88,19 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         Compare generated paths with the data, and try other values of "auto" settings on a miss.
     states : (K,) or (K, d), optional
         The states between which transitions count. By default they are found.
+    n_states : "auto" or int
+        How many states to find.
+    method : "auto", "levels" or "wells"
+        Whether the signal jumps between flat levels, or moves smoothly between wells. "auto" is
+        decided on held-out samples, as in ``kinetics.measure``.
     periodic : {column: period}, or one period for all columns, optional
         Columns that are angles.
     variant : "standard" or "paper"
         "paper" is the method as published: raw units, no intercept, equal edge weights, no washout
         or range limit, and ``ridge`` summed over the rows. See ``from_paper``.
-    dt : float
-        The sampling interval, which is the unit of all rates and times.
+    dt : "auto" or float
+        The sampling interval, which is the unit of all rates and times. "auto" is the step of a
+        pandas time index, in seconds for dates, and otherwise 1.
     device : "cpu" or "cuda"
     random_state : int, optional
         Seeds the fit, and any later draw that is given no seed of its own.
@@ -84,6 +110,11 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
     Attributes
     ----------
     stable_states_ : (K, d) array
+        Under controls that move them, their positions at the controls' mean.
+    labeller_ : Labeller
+        What turns a series into states: cores for wells, or a hidden chain for levels.
+    dt_ : float
+        The sampling interval that is used.
     data_kinetics_ : Kinetics
         Counted in the training data.
     check_ : Comparison or None
@@ -98,6 +129,21 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         The range of the controls that ``fit`` was given.
     module_ : PathModel
         The PyTorch module behind every result, in the standardised columns of ``coordinates_``.
+
+    References
+    ----------
+    Lin, Lu, Di and Tang, Nature Communications (2024), doi:10.1038/s41467-024-50905-w.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> x = systems.double_well(10_000, random_state=0)[0]
+    >>> model = NoiseTransitionRC(dt=0.01, random_state=0).fit(x)
+    >>> model.stable_states_.round().tolist()
+    [[-1.0], [1.0]]
+    >>> model.sample(500, n_replicates=20).shape
+    (20, 500, 1)
     """
 
     __metadata_request__fit = __metadata_request__score = {"controls": True}  # noqa: RUF012
@@ -117,9 +163,11 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         noise_scale: float | str = "auto",
         self_check: bool = True,
         states: Any = None,
+        n_states: int | str = "auto",
+        method: str = "auto",
         periodic: Periodic = None,
         variant: str = "standard",
-        dt: float = 1.0,
+        dt: float | str = "auto",
         device: str | torch.device = "cpu",
         random_state: Any = None,
         verbose: bool = False,
@@ -135,6 +183,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         self.noise_scale = noise_scale
         self.self_check = self_check
         self.states = states
+        self.n_states = n_states
+        self.method = method
         self.periodic = periodic
         self.variant = variant
         self.dt = dt
@@ -149,166 +199,113 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         return cls(**transitions.PAPER_SETTINGS[example] | changes)
 
     def fit(self, X: Any, y: None = None, *, controls: Any = None) -> Self:
-        """Learn from ``X``. A ``FitWarning`` says what the model misses, and by how much.
+        """Learn from a recording. A ``FitWarning`` says what the data or the model lacks.
 
-        ``controls`` are known inputs, such as a force: a value or a row of values for each
-        recording, or for each sample. Every later call then takes them too.
+        Parameters
+        ----------
+        X : array of shape (T,), (T, d) or (R, T, d), or a list of recordings
+            Rows are time steps, and a row with NaN is a gap.
+        y : None
+            Ignored.
+        controls : optional
+            Known inputs, such as a force: a value or a row of values for each recording, or for
+            each sample. Tables and dicts name their columns. Every later call then needs them too.
+
+        Returns
+        -------
+        self
         """
         names = {field.name for field in fields(TransitionSettings)}
         settings = TransitionSettings(**{k: v for k, v in self.get_params().items() if k in names})
         settings.check()
         check_choice("self_check", self.self_check, [True, False])
-        check_number("dt", self.dt, 0, above=True)
+        check_choice("method", self.method, ["auto", "levels", "wells"])
         if controls is not None and self.noise == "reservoir":
             raise ValueError("noise='reservoir' cannot take controls. Use noise='conditional'.")
         device, seed = check_device(self.device), draw_seed(self.random_state)
         with keeping_old_fit(self):
             recordings = validated_recordings(self, X, reset=True)
             check_enough_steps(recordings)
-            standardise = self.variant != "paper"
-            prepared = prepare(
-                recordings, self.states, self.periodic, rule={"reach": 0.1}, standardise=standardise
+            prepared = self._prepare(recordings, controls)
+            self.coordinates_, self.labeller_ = prepared.coordinates, prepared.labeller
+            self.stable_states_, self.drift_ = prepared.states, prepared.drift
+            self._counted = replace(prepared.kinetics, dt=1.0)
+            self.module_, self.settings_, self.check_ = self._learn(
+                prepared, settings, seed, device
             )
-            series, self.controls_ = fit_controls(prepared.series, recordings, controls)
-            coordinates, cores = prepared.coordinates, prepared.labeller
-            series = coordinates.encode_series(series)
-            exact = series
-            series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
-            learner = transitions.Learner(series, cores, coordinates.circles, seed, device)
-            self.module_, self.settings_, self.check_ = self._learn(learner, settings, exact)
-            self.coordinates_, self.cores_ = coordinates, cores
-            self.stable_states_ = prepared.states
-            self.drift_ = find_drift(
-                one_condition(series), cores, cores.count(one_condition(series))
-            )
-            self._design = Design.of(series)
-            self._seed, self._dwells = seed, cores.dwells(series)
+            self.module_.to(device)
+            self._design, self._seed, self._step = Design.of(prepared.series), seed, recordings.step
             self._single_precision = recordings.series.values.dtype == np.float32
             self._tensor_device = recordings.device
-        for message in transitions.findings(self.data_kinetics_, self.drift_, self.check_):
-            warnings.warn(message, FitWarning, stacklevel=2)
+        for message in filter(None, [*prepared.findings(), self.check_ and self.check_.warning]):
+            warnings.warn(str(message), FitWarning, stacklevel=2)
         return self
 
+    def _prepare(self, recordings: Recordings, controls: Any) -> Prepared:
+        """Find the states, in a frame in which the controls do not move them."""
+        as_published = self.variant == "paper"
+        method = "wells" if as_published and self.method == "auto" else self.method
+        series, self.controls_ = fit_controls(recordings.series, recordings, controls)
+        periods = read_periods(self.periodic, series.n_columns, recordings.names)
+        self._frame = None
+        if self.controls_ and not periods.any():
+            series = screen(replace(recordings, series=series), periods)
+            self._frame = transitions.find_frame(series, method)
+        recordings = replace(recordings, series=transitions.held(series, self._frame))
+        options: dict[str, Any] = {"dt": self.dt, "n_states": self.n_states, "method": method}
+        prepared = prepare(
+            recordings, self.states, self.periodic, **options, standardise=not as_published
+        )
+        return UnderControls(**vars(prepared)) if self.controls_ else prepared
+
     def _learn(
-        self, learner: transitions.Learner, settings: TransitionSettings, exact: Series
+        self, prepared: Prepared, settings: TransitionSettings, seed: int, device: torch.device
     ) -> transitions.Fit:
         """Choose the kind of path model, and fit it."""
+        series = without_hum(prepared.encoded, self.labeller_)
+        series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
         if self.noise == "reservoir":
-            reference = transitions.Reference(learner.series, learner.cores)
-            where = (learner.seed, learner.device, self.verbose)
-            if fit := forcing.learn_forcing(exact, settings, reference, *where):
+            reference = transitions.Reference(series, self.labeller_)
+            fit = forcing.learn_forcing(prepared.encoded, settings, reference, seed, self.verbose)
+            if fit:
                 return fit if self.self_check else fit._replace(comparison=None)
-        return learner.learn(settings, self.self_check, self.verbose)
-
-    @property
-    def data_kinetics_(self) -> Kinetics:
-        check_is_fitted(self)
-        check_number("dt", self.dt, 0, above=True)
-        return Kinetics(self.stable_states_, self._dwells, self.dt, self.cores_.window)
+        # Only the products of a large regression repay a card. All else in a fit is narrow.
+        device = device_for(series.n_samples * settings.n_units**2, device)
+        data = (series, self.labeller_, self._counted, self.coordinates_.circles)
+        return transitions.Learner(*data, seed, device).learn(
+            settings, self.self_check, self.verbose
+        )
 
     @property
     def dt_(self) -> float:
-        return self.dt
+        check_is_fitted(self)
+        check_number("dt", self.dt, 0, above=True, also=["auto"])
+        return (self._step.size if self._step else 1.0) if isinstance(self.dt, str) else self.dt
 
     @property
-    def labeller_(self) -> Cores:
-        return self.cores_
+    def data_kinetics_(self) -> Kinetics:
+        dt = self.dt_
+        return replace(self._counted, dt=dt)
+
+    @property
+    def cores_(self) -> Cores:
+        check_is_fitted(self)
+        return Cores(self.labeller_.centres, self._counted.window)
 
     @property
     def forecast_horizon_(self) -> float:
-        check_is_fitted(self)
-        return self.dt * float(self.module_.horizon)
-
-    def sample(
-        self, n_steps: int, n_replicates: int = 1, random_state: Any = None, *, controls: Any = None
-    ) -> Any:
-        """Stationary paths ``(n_replicates, n_steps, d)``; tensors if ``fit`` was given tensors.
-
-        ``controls`` is one value or row, or a protocol with one for each step. Under a protocol,
-        the paths are stationary at its first value.
-        """
-        seed = self._check_request(n_steps, n_replicates, random_state)
-        protocol = requested_controls(controls, self.controls_, n_steps)
-        first = None if protocol is None else protocol[0]
-        starts = self.module_.stationary_starts(n_replicates, seed, first)
-        blocks = self.module_.blocks(starts, n_steps, seed, True, self.verbose, protocol)
-        return self._collect(blocks, n_replicates, n_steps, self._tensor_device)
-
-    def forecast(
-        self,
-        X: Any,
-        n_steps: int,
-        n_replicates: int = 1,
-        random_state: Any = None,
-        *,
-        controls: Any = None,
-    ) -> Any:
-        """Paths ``(n_replicates, n_steps, d)`` that continue ``X``, from its next step on.
-
-        ``controls`` is one value or row, or one for each of the ``n_steps``, which may follow one
-        for each row of ``X``. Otherwise ``X`` is taken to have been recorded at the first.
-        """
-        seed = self._check_request(n_steps, n_replicates, random_state)
-        recordings = validated_recordings(self, X, reset=False)
-        history, n_missing = final_stretch(recordings)
-        lengths = (n_steps, recordings.sizes[0] + n_steps)
-        protocol = requested_controls(controls, self.controls_, *lengths)
-        past, future = past_and_future(protocol, len(history), n_missing, n_steps)
-        starts = self.module_.starts_after(self.coordinates_.encode(history), n_replicates, past)
-        blocks = self.module_.blocks(starts, n_missing + n_steps, seed, True, self.verbose, future)
-        paths = self._collect(blocks, n_replicates, n_missing + n_steps, recordings.device)
-        return paths[:, n_missing:]
-
-    def transition_probability(
-        self,
-        X: Any,
-        n_steps: int,
-        n_replicates: int = 1000,
-        random_state: Any = None,
-        *,
-        controls: Any = None,
-    ) -> float:
-        """The probability of at least one transition within ``n_steps`` after the end of ``X``.
-
-        ``controls`` is as in ``forecast``.
-        """
-        seed = self._check_request(n_steps, n_replicates, random_state)
-        recordings = validated_recordings(self, X, reset=False)
-        history, n_missing = final_stretch(recordings)
-        if n_missing:
-            raise ValueError(
-                f"X ends with a gap of {n_missing} row(s), so its present state is unknown. "
-                "Cut the gap off, and count n_steps from the last measured row."
-            )
-        lengths = (n_steps, recordings.sizes[0] + n_steps)
-        protocol = requested_controls(controls, self.controls_, *lengths)
-        past, future = past_and_future(protocol, len(history), 0, n_steps)
-        encoded = self.coordinates_.encode(history)
-        starts = self.module_.starts_after(encoded, n_replicates, past)
-        futures = self.module_.blocks(starts, n_steps, seed, True, self.verbose, future)
-        return transitions.transition_probability(self.cores_, encoded, futures, n_replicates)
-
-    def relax(self, starts: Any, n_steps: int, *, controls: Any = None) -> Any:
-        """Noise-free paths ``(n_starts, n_steps, d)`` of the slow model, starts left out.
-
-        ``controls`` is as in ``sample``.
-        """
-        check_is_fitted(self)
-        points = read_points("starts", to_host(starts), self.n_features_in_)
-        self._check_request(n_steps, len(points), None)
-        protocol = requested_controls(controls, self.controls_, n_steps)
-        resting = self.module_.resting_starts(self.coordinates_.encode(points))
-        blocks = self.module_.blocks(resting, n_steps, noisy=False, controls=protocol)
-        device = starts.device if isinstance(starts, Tensor) else None
-        return self._collect(blocks, len(points), n_steps, device)
-
-    def predict(self, X: Any, *, controls: Any = None) -> Any:
-        """Row ``t``: the slow model's value for step ``t + 1``. NaN in gaps."""
-        recordings, predicted = self._predictions(X, controls)
-        return recordings.arrange(predicted)
+        return self.dt_ * float(self.module_.horizon)
 
     def transform(self, X: Any, *, controls: Any = None) -> Any:
-        """Row ``t``: the noise at step ``t`` (Eq. 7). Zero where a stretch starts, NaN in gaps."""
+        """Separate the noise ``η`` (Eq. 7) from a recording.
+
+        ``X`` and ``controls`` are as in ``fit``.
+
+        Returns
+        -------
+        array, laid out like ``X``
+            Row ``t`` is the noise that led to step ``t``: zero where a stretch starts, NaN in gaps.
+        """
         recordings, predicted = self._predictions(X, controls)
         series = recordings.series
         noise = self.coordinates_.difference(series.values, np.roll(predicted, 1, axis=0))
@@ -320,72 +317,6 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         """``fit``, and then ``transform`` of the same data."""
         return self.fit(X, controls=controls).transform(X, controls=controls)
 
-    def compare(self, X: Any, random_state: Any = None, *, controls: Any = None) -> Comparison:
-        """Generated rates, distribution and spectrum, against those of ``X``."""
-        seed = self._check_request(1, 1, random_state)
-        recordings = validated_recordings(self, X, reset=False)
-        series = self.coordinates_.encode_series(screen(recordings, self.coordinates_.periods))
-        series = with_controls(series, recordings, controls, self.controls_)
-        return transitions.Reference(series, self.cores_).check(self.module_, seed)
-
-    def score(self, X: Any, y: None = None, *, controls: Any = None) -> float:
-        """Minus the mismatch of ``compare(X)``, in tolerances: zero is perfect, and -1 is close."""
-        return -self.compare(X, controls=controls).mismatch
-
-    def kinetics(
-        self, level: float = 0.95, random_state: Any = None, *, controls: Any = None
-    ) -> Kinetics:
-        """The model's rates and times, at one value or row of ``controls`` if it has any.
-
-        The intervals reflect the amount of training data, and the distance from it.
-        """
-        seed = self._check_request(1, 1, random_state)
-        check_number("level", level, 0.5, 0.9999)
-        value = requested_controls(controls, self.controls_)
-        counted = replace(self.data_kinetics_, level=level)
-        fitted = (self.module_, self.settings_, self._design, self.cores_, counted)
-        return transitions.model_kinetics(*fitted, seed, value, self.verbose)
-
-    def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
-        """Refuse a bad request, and return its seed."""
-        check_is_fitted(self)
-        check_number("n_steps", n_steps, 1, integer=True)
-        check_number("n_replicates", n_replicates, 1, integer=True)
-        return self._seed if random_state is None else draw_seed(random_state)
-
-    def _predictions(self, X: Any, controls: Any) -> tuple[Recordings, np.ndarray]:
-        check_is_fitted(self)
-        recordings = validated_recordings(self, X, reset=False)
-        series = self.coordinates_.encode_series(recordings.series)
-        series = with_controls(series, recordings, controls, self.controls_)
-        predicted = np.full(recordings.series.values.shape, np.nan, recordings.series.values.dtype)
-        slow = self.module_.predict(series.compact())
-        predicted[series.rows()] = self.coordinates_.decode(slow)
-        return recordings, predicted
-
-    def _collect(
-        self, blocks: Iterable[Tensor], n_paths: int, n_steps: int, device: torch.device | None
-    ) -> Any:
-        """Join blocks of encoded paths in the user's units: a tensor on ``device``, or an array."""
-        shape = (n_paths, n_steps, self.n_features_in_)
-        dtype = "float32" if self._single_precision else "float64"
-        transitions.check_paths_fit(n_paths, n_steps, shape[2] * np.dtype(dtype).itemsize, device)
-        if device is None or device.type == "cpu":
-            paths = torch.from_numpy(np.empty(shape, dtype))
-        else:
-            paths = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-        done = 0
-        with np.errstate(over="ignore", invalid="ignore"):
-            for block in blocks:
-                self.coordinates_.decode_into(paths[:, done : done + block.shape[1]], block)
-                done += block.shape[1]
-        if self.settings_.variant == "paper" and (
-            lost := int((~paths[:, -1].isfinite()).any(1).sum())
-        ):
-            message = f"{lost} of {n_paths} paths diverged: variant='paper' has no range limit."
-            warnings.warn(message, FitWarning, stacklevel=3)
-        return paths.numpy() if device is None else paths
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
@@ -393,45 +324,37 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, SavedEstimator):
         return tags
 
     def _fitted_state(self) -> dict[str, Any]:
-        return input_state(self) | {
-            "module": dict(self.module_.state_dict()),
-            "settings": asdict(self.settings_),
-            "check": self.check_ and asdict(self.check_),
-            "controls": self.controls_ and asdict(self.controls_),
-            "design": asdict(self._design),
-            "drift": asdict(self.drift_),
-            "coordinates": asdict(self.coordinates_),
-            "cores": asdict(self.cores_),
-            "states": self.stable_states_,
-            "dwells": self._dwells._asdict(),
-            "seed": self._seed,
-            "single_precision": self._single_precision,
-            "tensor_device": self._tensor_device and self._tensor_device.type,
-        }
+        counted = {field.name: getattr(self._counted, field.name) for field in fields(Kinetics)}
+        parts = {name: part and asdict(part) for name in _PARTS for part in [getattr(self, name)]}
+        return (
+            input_state(self)
+            | parts
+            | {
+                "module": dict(self.module_.state_dict()),
+                "labeller": self.labeller_.export(),
+                "counted": counted,
+                "step": self._step,
+                "seed": self._seed,
+                "single_precision": self._single_precision,
+                "tensor_device": self._tensor_device and self._tensor_device.type,
+            }
+        )
 
     @classmethod
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
         if version == 1 and state:
-            state["module"] = read_format1(state.pop("dynamics")).state_dict()
-            del state["settings"]["slowest_leak"]
-            state["controls"] = None
-            state["design"] = {
-                "lengths": np.array([state["dwells"]["length"].sum()]).clip(1, 2**18)
-            }
+            migrate_format1(state)
 
     def _restore(self, state: dict[str, Any]) -> None:
         restore_input(self, state)
-        device = torch.device(self.device)
+        device, counted = torch.device(self.device), state["counted"]
+        for name, kind in _PARTS.items():
+            setattr(self, name, state[name] and kind(**state[name]))
         self.module_ = PathModel.from_state_dict(state["module"]).to(device)
-        self.settings_, self.drift_ = (
-            TransitionSettings(**state["settings"]),
-            Drift(**state["drift"]),
-        )
-        self.check_ = state["check"] and Comparison(**state["check"])
-        self.coordinates_ = Coordinates(**state["coordinates"])
-        self.cores_, self._design = Cores(**state["cores"]), Design(**state["design"])
-        self.controls_ = state["controls"] and Controls(**state["controls"])
-        self.stable_states_, self._dwells = state["states"], Dwells(**state["dwells"])
+        self.labeller_, self.stable_states_ = restore_labeller(state["labeller"]), counted["states"]
+        tally = counted["tally"] and Tally(*counted["tally"])
+        self._counted = Kinetics(**counted | {"dwells": Dwells(*counted["dwells"]), "tally": tally})
+        self._step = state["step"] and IndexStep(*state["step"])
         self._seed, self._single_precision = state["seed"], state["single_precision"]
         devices = {"cpu": torch.device("cpu"), "cuda": device}
         self._tensor_device = devices.get(state["tensor_device"])

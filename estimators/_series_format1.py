@@ -1,4 +1,4 @@
-"""The path model of a ``NoiseTransitionRC`` that was saved in format 1."""
+"""The state of a ``NoiseTransitionRC`` that was saved in format 1."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,12 +7,26 @@ import numpy as np
 from torch import Tensor
 
 from rctorch.forcing import Flow, ForcedModel, ForcedStarts
+from rctorch.kinetics import Dwells
 from rctorch.reservoir import ClosedLoop
 from rctorch.series import Series
 from rctorch.transitions import PathModel, Starts, TransitionModel
 
 
-def read_format1(dynamics: dict[str, Any]) -> PathModel:
+def migrate_format1(state: dict[str, Any]) -> None:
+    """Rewrite ``state`` in format 2. It keeps its cores and its dwells."""
+    state["module"] = _read_module(state.pop("dynamics")).state_dict()
+    del state["settings"]["slowest_leak"]
+    for name in ("settings", "check", "coordinates", "drift"):
+        state[f"{name}_"] = state.pop(name)
+    cores, dwells = state.pop("cores"), Dwells(**state.pop("dwells"))
+    counted = {"states": state.pop("states"), "dwells": dwells, "window": cores["window"]}
+    state |= {"labeller": cores, "counted": counted | {"tally": None}}
+    state |= {"controls_": None, "_frame": None, "step": None}
+    state["_design"] = {"lengths": np.clip([dwells.length.sum()], 1, 2**18)}
+
+
+def _read_module(dynamics: dict[str, Any]) -> PathModel:
     """Format 1 held the default model, a forced one beside it, and which of the two sampled."""
     saved, forced = dynamics["model"], dynamics["forced"]
     model = TransitionModel(**saved | {"loop": ClosedLoop.from_state_dict(saved["loop"])})

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,19 @@ import torch
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from rctorch.series import Controls, Recordings, Series, read_controls, read_recordings
-from rctorch.transitions import FitWarning
+from rctorch.kinetics import Drift, FitWarning, Labeller, Levels, Prepared, find_drift
+from rctorch.series import (
+    Controls,
+    IndexStep,
+    Recordings,
+    Series,
+    one_condition,
+    read_controls,
+    read_recordings,
+    screen,
+)
 
-_FEWEST_STEPS = 9
+_FEWEST_STEPS, _FEWEST_TO_DRIFT = 9, 200
 
 
 def validated_recordings(estimator: Any, X: Any, *, reset: bool) -> Recordings:
@@ -20,8 +30,11 @@ def validated_recordings(estimator: Any, X: Any, *, reset: bool) -> Recordings:
     if hasattr(X, "columns") and not reset:
         # Before the values, because reindexing by wrong names leaves columns of NaN.
         validate_data(estimator, X, reset=False, skip_check_array=True)
-        return read_recordings(X)
     recordings = read_recordings(X)
+    if not reset:
+        _check_step(estimator._step, recordings.step)
+        if hasattr(X, "columns"):
+            return recordings
     first = X[0] if recordings.layout == "list" else X
     table = first if recordings.names else recordings.series.values
     if not reset and getattr(first, "ndim", 2) == 1 and (wanted := estimator.n_features_in_) > 1:
@@ -33,9 +46,36 @@ def validated_recordings(estimator: Any, X: Any, *, reset: bool) -> Recordings:
     return recordings
 
 
+def _check_step(fitted: IndexStep | None, given: IndexStep | None) -> None:
+    if not fitted or not given or fitted.is_dated != given.is_dated:
+        return
+    if not np.isclose(fitted.size, given.size, rtol=0.01, atol=0):
+        raise ValueError(
+            f"The index of X advances by {given.size:g} a row, but the model was fitted on steps "
+            f"of {fitted.size:g}. Resample X to that step, or fit it on its own."
+        )
+
+
+class UnderControls(Prepared):
+    """Conditions are meant to differ, so drift is judged within the longest one."""
+
+    @cached_property
+    def drift(self) -> Drift:
+        part = one_condition(self.encoded.compact())
+        if part.n_samples < _FEWEST_TO_DRIFT:
+            return Drift()
+        return find_drift(part, self.labeller, self.labeller.count(part))
+
+
+def without_hum(series: Series, labeller: Labeller) -> Series:
+    """Hum belongs to the instrument, so paths neither learn it nor are compared with it."""
+    return labeller.without_hum(series) if isinstance(labeller, Levels) else series
+
+
 def check_enough_steps(recordings: Recordings) -> None:
     series = recordings.series
     if (n_steps := series.n_samples - len(series.segments)) < _FEWEST_STEPS:
+        screen(recordings, np.zeros(series.n_columns))  # it may be a transposed table
         raise ValueError(
             f"X has too few rows: {series.n_samples} sample(s) with {n_steps} step(s) between "
             f"neighbours, where at least {_FEWEST_STEPS} are needed, and thousands for good "

@@ -42,15 +42,14 @@ def learn_forcing(
     settings: TransitionSettings,
     reference: Reference,
     seed: int,
-    device: torch.device,
     verbose: bool = False,
 ) -> Fit | None:
     """Learn ``u' = f(u) + ζ(t)`` from a standardised series, unless ``ζ`` proves unpredictable.
 
     At least 300 steps are needed. Only the latest 12,000 rows of the thinned forcing are used, so
-    the cost stops growing there.
+    the cost stops growing there. Its loops are narrow, so it runs on the CPU.
     """
-    segments = [torch.from_numpy(rows).to(device) for rows in series.stretches()]
+    segments = [torch.from_numpy(rows) for rows in series.stretches()]
     check_length(segments)
     seeds = np.random.default_rng(seed).integers(2**31, size=1 + _N_MEMBERS).tolist()
     with (

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from rctorch._backend import (
+    CardSchedule,
     Loop,
+    Pace,
     Schedule,
     State,
     Stateful,
@@ -168,6 +170,7 @@ _integration = Loop(
     check=_check,
     schedules=[Schedule(on_cpu, _run_fused)],
 )
+CardSchedule(_integration, lambda p: Pace(len(p.start) * p.weights.numel() * 4e-9, 50))
 
 
 @formula

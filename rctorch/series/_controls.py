@@ -1,11 +1,13 @@
 """Known inputs, such as a force or a temperature, beside a recording or asked of a model."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.vq import kmeans2, vq
 
 from rctorch._backend import to_host
 from rctorch.series._reading import Recordings
@@ -15,6 +17,7 @@ Floats = NDArray[np.float64]
 Names = list[Any] | None
 
 _MOST_COLUMNS = 16
+_BLOCK = 256
 
 
 def read_controls(
@@ -45,6 +48,24 @@ def one_condition(series: Series) -> Series:
     edges = np.r_[0, changes, len(series.values)]
     longest = np.diff(edges).argmax()
     return series.between(*edges[longest : longest + 2])
+
+
+def conditions(series: Series) -> list[Series]:
+    """A series cut into a few compact parts of like controls, in blocks that keep time unbroken."""
+    series = series.compact()
+    controls = np.asarray(series.controls, np.float64)
+    starts = np.union1d(series.segments[:, 0], np.arange(0, len(controls), _BLOCK))
+    changes = np.flatnonzero(np.diff(controls, axis=0).any(axis=1)) + 1
+    if len(changes) < len(starts):  # steps, and no ramp
+        starts = np.union1d(series.segments[:, 0], changes)
+    sizes = np.diff(starts, append=len(controls))
+    means = (np.add.reduceat(controls, starts) / sizes[:, None]).round(9)
+    centres = np.unique(means, axis=0)
+    if len(centres) > (most := 6 + 2 * controls.shape[1]):
+        with warnings.catch_warnings(action="ignore"):  # of an empty cluster, which does no harm
+            centres = kmeans2(centres, most, minit="++", seed=0)[0]
+    nearest = np.repeat(vq(means, centres)[0], sizes)
+    return [series.only(nearest == part).compact() for part in np.unique(nearest)]
 
 
 @dataclass(frozen=True)

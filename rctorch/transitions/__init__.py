@@ -1,31 +1,38 @@
 """Path models, and how one is learned from a standardised series and checked against it."""
 
+from rctorch.kinetics import FitWarning
+from rctorch.transitions._committor import Committor
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._contract import PathModel, Starts, check_paths_fit
 from rctorch.transitions._design import Design
-from rctorch.transitions._findings import FitWarning, findings
+from rctorch.transitions._frame import Frame, find_frame, held
 from rctorch.transitions._inference import model_kinetics, transition_probability
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._paper import PAPER_SETTINGS
 from rctorch.transitions._regression import Regression, on_grid
 from rctorch.transitions._self_check import Fit, Learner
 from rctorch.transitions._settings import TransitionSettings, is_auto
+from rctorch.transitions._steered import SteeredModel
 
 __all__ = [
     "PAPER_SETTINGS",
+    "Committor",
     "Comparison",
     "Design",
     "Fit",
     "FitWarning",
+    "Frame",
     "Learner",
     "PathModel",
     "Reference",
     "Regression",
     "Starts",
+    "SteeredModel",
     "TransitionModel",
     "TransitionSettings",
     "check_paths_fit",
-    "findings",
+    "find_frame",
+    "held",
     "is_auto",
     "model_kinetics",
     "on_grid",

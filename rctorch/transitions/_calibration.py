@@ -1,13 +1,12 @@
 """Bring a model's rates back to the counted ones, where they differ by more than chance."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch.kinetics import Cores, Kinetics
+from rctorch.kinetics import Kinetics, Labeller
 from rctorch.series import Series
 from rctorch.transitions._comparison import Reference, log_rate_ratios
 from rctorch.transitions._model import TransitionModel
@@ -30,7 +29,7 @@ def reweight_transitions(
     ``rows``, so each rate moves while the noise within the states stays as it is. Returns the model
     and its paths.
     """
-    passages = cache(lambda: _passages(series, reference.cores)[rows])
+    passages = cache(lambda: _passages(series, reference.labeller)[rows])
 
     def adjusted(knobs: Floats) -> TransitionModel:
         return model.with_noise(model.loop.noise.reweighted(np.exp(knobs.ravel()[passages()])))
@@ -38,17 +37,17 @@ def reweight_transitions(
     return _calibrate(model, adjusted, (), 3.0, reference, seed)
 
 
-def _passages(series: Series, cores: Cores) -> Integers:
+def _passages(series: Series, labeller: Labeller) -> Integers:
     """For each row on the way from core ``i`` to core ``j``, ``i K + j``. Elsewhere ``0``."""
-    dwells = cores.dwells(series)
+    dwells = labeller.dwells(series)
     done = dwells.next_state >= 0
     arrivals = (dwells.start + dwells.length)[done]
     # The last rows in a core are the first ones when time runs backwards.
-    last = len(series.values) - 1 - cores.dwells(series.reversed()).start[::-1]
+    last = len(series.values) - 1 - labeller.dwells(series.reversed()).start[::-1]
     departures = last[(np.searchsorted(last, arrivals) - 1).clip(0)].clip(max=arrivals)
     ways = Series(series.values, np.stack([departures, arrivals], axis=1))
     pairs = np.zeros(len(series.values), np.int64)
-    codes = (dwells.state * len(cores.centres) + dwells.next_state)[done]
+    codes = (dwells.state * len(labeller.centres) + dwells.next_state)[done]
     pairs[ways.rows()] = np.repeat(codes, ways.lengths)
     return pairs
 
@@ -74,12 +73,12 @@ def _calibrate(
     seed: int,
 ) -> tuple[TransitionModel, Series]:
     """Search for knobs, each of which raises the log of one rate by about its own value."""
-    data, cores = reference.statistics.kinetics, reference.cores
+    data, labeller = reference.statistics.kinetics, reference.labeller
 
     def run(candidate: TransitionModel) -> tuple[Series, Kinetics]:
         paths = reference.simulate(candidate, seed)
         with np.errstate(all="ignore"):
-            return paths, replace(data, dwells=cores.dwells(paths))
+            return paths, labeller.count(paths)
 
     paths, generated = run(model)
     if not data.n_transitions:

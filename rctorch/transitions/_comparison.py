@@ -1,14 +1,15 @@
 """How far generated paths are from data, in rate, distribution and spectrum."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rctorch.kinetics import Cores, Kinetics, band_powers, default_block
+from rctorch.kinetics import Cores, Kinetics, Labeller, band_powers, default_block
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design
+from rctorch.transitions._rate_law import RateLaw
 
 Floats = NDArray[np.floating]
 
@@ -29,12 +30,13 @@ class Statistics:
     quantiles: Floats
     band_powers: Floats
     step_deviation: Floats
+    law: RateLaw | None
 
     @classmethod
-    def of(cls, series: Series, cores: Cores, block: int) -> "Statistics":
-        kinetics = unaveraged = Kinetics(cores.centres, cores.dwells(series))
-        if cores.window > 1:
-            unaveraged = Kinetics(cores.centres, replace(cores, window=1).dwells(series))
+    def of(cls, series: Series, labeller: Labeller, block: int) -> "Statistics":
+        kinetics = unaveraged = labeller.count(series)
+        if kinetics.is_hidden or kinetics.window > 1:
+            unaveraged = Cores(labeller.centres).count(series)
         ascending = np.sort(series.samples(200_000), axis=0)
         steps = series.differenced().samples()
         return cls(
@@ -43,6 +45,7 @@ class Statistics:
             ascending[(_LEVELS * len(ascending)).astype(np.int64)],
             band_powers(series, block),
             steps.std(axis=0, dtype=np.float64),
+            None if series.controls is None else RateLaw.fit(series, labeller, may_bend=False),
         )
 
 
@@ -59,7 +62,8 @@ class Comparison:
     dwell_ratios, dwell_errors : tuples of float
         The same for each state's mean dwell.
     flicker_ratio, flicker_error : float
-        The same for the rate without averaging, which includes crossings by noise.
+        The same for passages of the raw samples between cores, which include those by noise.
+        No model is calibrated to these.
     distribution : float
         The Wasserstein distance, in standard deviations, of the worst column.
     spectrum : float
@@ -69,6 +73,8 @@ class Comparison:
     at_limit : float
         The share of generated samples that were held at the edge of the training range, in the
         worst column.
+    trend : float
+        Under controls, how differently the rates depend on them, in units of its tolerance.
     """
 
     n_transitions: int
@@ -82,6 +88,7 @@ class Comparison:
     spectrum: float
     step_ratio: float
     at_limit: float
+    trend: float = 0.0
 
     def _criteria(self) -> dict[str, float]:
         """Each finding, with its size in units of its tolerance."""
@@ -98,7 +105,8 @@ class Comparison:
         if self.flicker_ratio != self.rate_ratio:
             criteria |= rate("the unaveraged rate", self.flicker_ratio, self.flicker_error, 0.3)
         # With few transitions, the data's own occupancies are uncertain.
-        allowed = max(0.15, 1.2 / max(self.n_transitions, 4) ** 0.5)
+        slowness = max(1, (len(self.dwell_ratios) - 1) / 2)  # to cross a long row of states
+        allowed = max(0.15, 1.2 * slowness / max(self.n_transitions, 4) ** 0.5)
         step = abs(np.log(self.step_ratio))
         return criteria | {
             f"the distribution is off by {self.distribution:.2f} deviations": self.distribution
@@ -106,12 +114,23 @@ class Comparison:
             f"the spectrum is off by {self.spectrum:.1f} dB": self.spectrum / 1.5,
             f"the step-to-step deviation is off by {self.step_ratio - 1:+.0%}": step / 0.1,
             f"{self.at_limit:.1%} of samples touch the range limit": self.at_limit / 0.02,
+            "the rates depend on the controls in another way": self.trend,
         }
 
     @property
     def misses(self) -> list[str]:
         """In words, the statistics that are outside their tolerances."""
         return [text for text, size in self._criteria().items() if size > 1]
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user, if anything is missed."""
+        if not self.misses:
+            return None
+        return (
+            f"The generated paths miss the training data: {'; '.join(self.misses)}. "
+            "Look at rctorch.plots.report(model, X), and try more data or rctorch.tuning.tune."
+        )
 
     @property
     def mismatch(self) -> float:
@@ -125,14 +144,16 @@ class Reference:
     If ``repeated``, as in a search, many columns get shorter paths.
     """
 
-    def __init__(self, series: Series, cores: Cores, repeated: bool = False) -> None:
-        self.series, self.cores = series.portion(2 * _MOST_STEPS), cores
+    def __init__(self, series: Series, labeller: Labeller, repeated: bool = False) -> None:
+        self.series, self.labeller = series.portion(2 * _MOST_STEPS), labeller
         self.design = Design.of(self.series, 2 * _MOST_STEPS)
         self.block = default_block(self.series)
-        self.statistics = Statistics.of(self.series, cores, self.block)
+        self.statistics = Statistics.of(self.series, labeller, self.block)
         count = max(1, self.statistics.kinetics.n_transitions)
         steps = self.series.n_samples * min(16, _ENOUGH_TRANSITIONS / count)
         steps = float(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS))
+        if self.statistics.kinetics.is_hidden:  # a chain reads paths more slowly than cores do
+            steps = min(steps, max(_FEWEST_STEPS, 2 * self.series.n_samples))
         if repeated:
             steps = min(steps, max(steps * _FEW_COLUMNS / series.n_columns, 3 * series.n_samples))
         self.n_steps = max(int(steps) // _N_PATHS, self.block)
@@ -146,7 +167,7 @@ class Reference:
     def compare(self, model: PathModel, paths: Series) -> Comparison:
         data = self.statistics
         with np.errstate(all="ignore"):
-            generated = Statistics.of(paths, self.cores, self.block)
+            generated = Statistics.of(paths, self.labeller, self.block)
             spread = data.quantiles.std(axis=0)
             spread = np.where(spread > 0, spread, 1)
             distances = np.abs(generated.quantiles - data.quantiles).mean(axis=0) / spread
@@ -169,6 +190,7 @@ class Reference:
             spectrum=float(levels.max()),
             step_ratio=float(steps[np.abs(np.log(steps)).argmax()]),
             at_limit=self._excess_at_limit(model, paths),
+            trend=data.law.distance(generated.law) if data.law and generated.law else 0.0,
         )
 
     def _excess_at_limit(self, model: PathModel, paths: Series) -> float:
@@ -190,13 +212,13 @@ def log_rate_ratios(
     """
     counts, times = [], []
     for kinetics in (generated, data):
-        counts.append(kinetics.counts.sum(axis=axis))
+        counts.append(kinetics.expected_counts.sum(axis=axis))
         time = kinetics.time_in_state + 1
         times.append(time.sum() if axis is None else time if axis == 1 else time[:, None])
     expected = counts[0] * times[1] / times[0]
     # A tenth of a transition on each side keeps the ratio finite, and at one where both have none.
     ratio = np.log((expected + 0.1) / (counts[1] + 0.1))
-    count = np.maximum(counts[1], np.where(counts[1] > 0, 1, 0.4))
+    count = np.maximum(counts[1], np.where(counts[1] > 0.5, 1, 0.4))
     longer = generated.time_in_state.sum() / (data.time_in_state.sum() + 1) + 1e-3
-    dispersion = data.dispersion if axis is None else 1.0
+    dispersion = (data.dispersion if axis is None else 1.0) / data.information
     return ratio, np.sqrt(dispersion * (1 + 1 / max(longer, 0.25)) / count)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from rctorch._backend import Stateful, recording
 from rctorch._checks import check_memory, check_number
+from rctorch.kinetics import Kinetics
 from rctorch.series import Series
 from rctorch.transitions._settings import TransitionSettings
 
@@ -78,6 +79,16 @@ class PathModel(Stateful, ABC):
         Intervals call it a few dozen times. Without it, they are those of counting.
         """
         raise NotImplementedError
+
+    def exact_kinetics(
+        self, counted: Kinetics, seed: int, controls: Tensor | None
+    ) -> Kinetics | None:
+        """The kinetics, where they need no simulation. ``counted`` are the training data's."""
+        return None
+
+    def exact_chance(self, starts: Starts, n_steps: int, controls: Tensor | None) -> float | None:
+        """The chance of a transition within ``n_steps``, where it needs no simulation."""
+        return None
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value that a path can take in each column."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import can_fuse, serial_blas, streamed
+from rctorch._backend import can_fuse, exact_matmul, serial_blas, streamed
 from rctorch.reservoir import Reservoir, RidgeReadout
 from rctorch.series import Series
 
@@ -87,5 +87,6 @@ def read_out(readout: RidgeReadout, inputs: Tensor, states: Tensor) -> Tensor:
     parts = (inputs, weight[:n_columns], states, weight[n_columns:], readout.bias)
     fused = can_fuse(*parts)
     u, of_input, r, of_units, bias = (part.numpy(force=True) if fused else part for part in parts)
+    product: Any = np.matmul if fused else exact_matmul
     with serial_blas():
-        return torch.as_tensor(u @ of_input + r @ of_units + bias)
+        return torch.as_tensor(product(u, of_input) + product(r, of_units) + bias)

@@ -114,7 +114,7 @@ def _log_error_of(counted: Kinetics) -> Floats:
 
 def _events(kinetics: Kinetics) -> tuple[Floats, Floats]:
     """Transitions and the time for them: all, those out of each state, and each pair's."""
-    counts, times = kinetics.counts, kinetics.time_in_state
+    counts, times = kinetics.expected_counts, kinetics.time_in_state
     return (
         np.concatenate([[counts.sum()], counts.sum(axis=1), counts.ravel()]),
         np.concatenate([[times.sum()], times, times.repeat(len(times))]),

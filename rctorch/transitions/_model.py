@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rctorch.kinetics import FitWarning
 from rctorch.reservoir import ClosedLoop, ResidualNoise, Rollout, spectral_radius
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel, Starts, check_paths_fit, during
 from rctorch.transitions._driving import DrivenSeries, read_out, take_rows
-from rctorch.transitions._findings import FitWarning
 from rctorch.transitions._regression import Regression
 from rctorch.transitions._response import ControlResponse
 from rctorch.transitions._settings import TransitionSettings

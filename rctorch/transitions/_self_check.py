@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
-from rctorch.kinetics import Cores
+from rctorch.kinetics import Kinetics, Labeller
 from rctorch.series import Series
 from rctorch.transitions._calibration import reweight_transitions, scale_noise
 from rctorch.transitions._comparison import Comparison, Reference
@@ -15,12 +16,15 @@ from rctorch.transitions._contract import PathModel
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._regression import Regression, dithered, is_smooth
 from rctorch.transitions._settings import TransitionSettings, is_auto
+from rctorch.transitions._steering import learn_steered
 from rctorch.transitions._wiring import draw_reservoir, with_scalings
 
 FEWEST_TO_CHECK = 200
 _SEARCH_SAMPLES = 200_000
 _CLEAR_GAIN = 0.8
 _LONGEST_SETTLING = 20_000
+# How close, in log, a reservoir must come unaided to the rates of levels: overall, and per level.
+_CLOSE_RATE, _CLOSE_DWELL = 0.06, 0.12
 
 
 class Fit(NamedTuple):
@@ -44,7 +48,8 @@ class Learner:
     """Fits models to a compact, standardised series."""
 
     series: Series
-    cores: Cores
+    labeller: Labeller
+    counted: Kinetics  # in the series, per step
     circles: list[int]
     seed: int
     device: torch.device
@@ -55,15 +60,20 @@ class Learner:
         checkable = self.series.n_samples >= FEWEST_TO_CHECK and self.series.typical_length >= 4
         with tqdm(desc="fit", unit="model", total=1, disable=not verbose) as bar:
             reference = (
-                Reference(self.series, self.cores, True) if self_check and checkable else None
+                Reference(self.series, self.labeller, True) if self_check and checkable else None
             )
+            may_steer = given.variant != "paper" and len(self.labeller.centres) > 1
+            if may_steer and self.counted.is_hidden:
+                return self._for_levels(given, reference)
             first = self.attempt(given, reference)
             bar.update()
             if first.passes:
                 return first
+            if may_steer and first.comparison and first.comparison.trend > 1:
+                return self._steered(given, reference)
             part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
             is_whole = part.series.n_samples == self.series.n_samples
-            part_reference = reference if is_whole else Reference(part.series, self.cores, True)
+            part_reference = reference if is_whole else Reference(part.series, self.labeller, True)
             alternatives = list(_alternatives(given, first.settings, part.series))
             bar.total += len(alternatives)
             best = first
@@ -77,6 +87,22 @@ class Learner:
                 return best
             return _better(first, self.attempt(best.settings, reference))
 
+    def _for_levels(self, given: TransitionSettings, reference: Reference | None) -> Fit:
+        """The reservoir alone if it finds the rates with no calibration, and else a steered one."""
+        if reference is not None and self.series.controls is None:
+            part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
+            model, settings, _ = part.attempt(given, None)
+            found = reference.check(model, self.seed)
+            is_close = np.abs(np.log(found.dwell_ratios)).max() < _CLOSE_DWELL
+            if is_close and abs(np.log(found.rate_ratio)) < _CLOSE_RATE and not found.misses:
+                return Fit(model, settings, found)
+        return self._steered(given, reference)
+
+    def _steered(self, given: TransitionSettings, reference: Reference | None) -> Fit:
+        data = (self.series, self.labeller, self.counted)
+        model, settings = learn_steered(*data, given, self.circles, self.seed)
+        return Fit(model, settings, reference and reference.check(model, self.seed))
+
     def attempt(self, settings: TransitionSettings, reference: Reference | None) -> Fit:
         """One regression; with a reference, also the calibration of its rates and a comparison."""
         settings = with_scalings(settings, self.series.n_columns)
@@ -88,7 +114,7 @@ class Learner:
         settings = regression.choose(settings)
         model = TransitionModel(*regression.solve(settings))
         if model.response:
-            dwell = series.n_samples // max(1, self.cores.dwells(series).n_transitions)
+            dwell = int(self.counted.time_in_state.sum()) // max(1, self.counted.n_transitions)
             model.response.settling_steps = min(2 * dwell, _LONGEST_SETTLING)
         if reference is None:
             return Fit(model, settings)

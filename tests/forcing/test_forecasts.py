@@ -39,7 +39,7 @@ def test_quiet_origins_raise_no_alarm(model, path):
 
 
 def test_the_horizon_is_where_unseen_forecasts_lose_their_skill(model, path):
-    horizon = round(model.forecast_horizon_ / model.dt)
+    horizon = round(model.forecast_horizon_ / model.dt_)
     assert horizon > 100
     ensembles = np.array([model.forecast(path[:t], 3 * horizon, 40)[..., 0] for t in ORIGINS[:18]])
     truth = np.array([path[t : t + 3 * horizon] for t in ORIGINS[:18]])

@@ -44,7 +44,7 @@ FORMS = {
 def test_every_container_gives_the_same_model(model, well, form):
     X = FORMS[form](well)
     assert_same(fit(X), model)
-    assert kinetics.measure(X).rate == kinetics.measure(well).rate
+    assert kinetics.measure(X).n_transitions == kinetics.measure(well).n_transitions
 
 
 def test_a_memory_map(model, well, tmp_path):

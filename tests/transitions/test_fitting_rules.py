@@ -22,7 +22,8 @@ def as_series(x):
 
 
 def learned(x, **settings):
-    learner = Learner(as_series(x), CORES, [], 0, torch.device("cpu"))
+    series = as_series(x)
+    learner = Learner(series, CORES, CORES.count(series), [], 0, torch.device("cpu"))
     return learner.learn(TransitionSettings(**settings), self_check=False).model
 
 
