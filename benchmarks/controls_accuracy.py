@@ -4,11 +4,15 @@ python -m benchmarks.controls_accuracy [CASE ...] [--seeds 20] [--intervals]
 """
 
 import argparse
+import os
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
+from scipy.signal import lfilter
 from sklearn.linear_model import PoissonRegressor
 
 from benchmarks._report import print_header, print_row
@@ -86,6 +90,56 @@ def errors(case, seed, with_intervals):
     return rows
 
 
+def hairpin_chances(force):
+    """The chances of unfolding and of folding within a step, by Bell's law, at a force in pN."""
+    return np.exp(np.multiply.outer(np.subtract(force, 14.5), [0.6, -0.5])) / 150
+
+
+def hairpin_levels(force):
+    """The folded and the unfolded extension in nm. Both grow with the force, the second faster."""
+    return np.array([0, 15]) + np.multiply.outer(np.subtract(force, 14.5), [4.0, 4.5])
+
+
+def hairpin(forces, rng):
+    """A recording under a force for each sample, with the bead's coloured noise of 3 nm."""
+    flips = (rng.random((len(forces), 1)) < hairpin_chances(forces)).tolist()
+    states = list(accumulate(flips, lambda state, flip: state ^ flip[state], initial=0))[:-1]
+    noise = lfilter([3 * 0.8], [1, -0.6], rng.standard_normal(len(forces)))
+    return hairpin_levels(forces)[np.arange(len(forces)), states] + noise
+
+
+def hairpin_errors(seed, forces=(13.0, 14.0, 15.0, 16.0), asked=17.5, n_steps=50_000):
+    """Dwell error %, covered %, position error in nm, and the distance of the rupture forces."""
+    rng = np.random.default_rng(seed)
+    X = [hairpin(np.full(n_steps, force), rng) for force in forces]
+    model = NoiseTransitionRC(random_state=seed).fit(X, controls=forces)
+    found, truth = model.kinetics(controls=asked), 1 / hairpin_chances(asked)
+    low, high = found.mean_dwell_interval.T
+    ramp = np.linspace(8, 20, 2000)
+    paths = model.sample(len(ramp), 500, controls=ramp)
+    states = model.predict_states(paths, controls=[ramp] * len(paths))
+    ruptures = np.sort((states[states[:, 0] == 0] == 1).argmax(axis=1))
+    exact = 1 - np.cumprod(1 - hairpin_chances(ramp)[:, 0])
+    return [
+        100 * np.abs(found.mean_dwell / truth - 1).mean(),
+        100 * np.mean((low <= truth) & (truth <= high)),
+        np.abs(found.states[:, 0] - hairpin_levels(asked)).max(),
+        np.abs(np.arange(len(ruptures)) / len(ruptures) - exact[ruptures]).max(),
+    ]
+
+
+def alanine_errors(angles, kelvin, chosen):
+    """At the other temperatures: the errors % of ``kinetics`` and of generated paths."""
+    model = NoiseTransitionRC(periodic=360, random_state=0)
+    model.fit(angles[chosen].reshape(-1, 20, 2), controls=kelvin[chosen].repeat(angles.shape[1]))
+    rule, ratios = {"states": model.stable_states_, "periodic": 360, "window": 1}, []
+    for other in np.delete(np.arange(len(kelvin)), chosen):
+        paths = model.sample(2000, 32, controls=kelvin[other]).reshape(-1, 20, 2)
+        rates = [model.kinetics(controls=kelvin[other]).rate, kinetics.measure(paths, **rule).rate]
+        ratios.append(np.divide(rates, kinetics.measure(angles[other], **rule).rate))
+    return [len(model.stable_states_), *(100 * np.abs(np.subtract(ratios, 1)).mean(axis=0))]
+
+
 def all_cases():
     cases = [Case(name, well, "tilt", TILTS, (0.05, 0.2)) for name, well in WELLS.items()]
     cases += [Case(f"ramps, {name}", well, "tilt", (), (0.05, 0.2)) for name, well in WELLS.items()]
@@ -102,12 +156,25 @@ def main():
     warnings.simplefilter("ignore")
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     print_header("case", "asked at", "model, %", "Bell's law, %", "covered, %", "high over low")
+    wanted = tuple(options.cases or [""])
     for case in all_cases():
-        if case.name.startswith(tuple(options.cases or [""])):
+        if case.name.startswith(wanted):
             means = np.mean([errors(case, seed, options.intervals) for seed in seeds], axis=0)
             for value, row in zip(case.asked, means.tolist(), strict=True):
                 print_row(case.name, value, *row)
             long_run.cache_clear()
+    if "hairpin".startswith(wanted):
+        print_header(
+            "dwells, %", "covered, %", "positions, nm", "rupture forces, Kolmogorov distance"
+        )
+        print_row(*np.mean([hairpin_errors(seed) for seed in seeds], axis=0).tolist())
+    alanine = Path(os.environ.get("RCTORCH_DATA", ""), "series", "alanine.npz")
+    if "alanine".startswith(wanted) and alanine.is_file():
+        print_header("alanine, trained at K", "states", "kinetics, %", "generated paths, %")
+        with np.load(alanine) as data:
+            angles, kelvin = data["angles"], data["kelvin"]
+        for chosen in ([0, 10, 20, 30, 39], [4, 12, 20, 28, 36]):
+            print_row(kelvin[chosen].round().tolist(), *alanine_errors(angles, kelvin, chosen))
 
 
 if __name__ == "__main__":

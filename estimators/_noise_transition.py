@@ -248,9 +248,9 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
         series, self.controls_ = fit_controls(recordings.series, recordings, controls)
         periods = read_periods(self.periodic, series.n_columns, recordings.names)
         self._frame = None
-        if self.controls_ and not periods.any():
+        if self.controls_:
             series = screen(replace(recordings, series=series), periods)
-            self._frame = transitions.find_frame(series, method)
+            self._frame, method = transitions.survey(series, periods, method)
         recordings = replace(recordings, series=transitions.held(series, self._frame))
         options: dict[str, Any] = {"dt": self.dt, "n_states": self.n_states, "method": method}
         prepared = prepare(

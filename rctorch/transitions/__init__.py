@@ -5,7 +5,7 @@ from rctorch.transitions._committor import Committor
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._contract import PathModel, Starts, check_paths_fit
 from rctorch.transitions._design import Design
-from rctorch.transitions._frame import Frame, find_frame, held
+from rctorch.transitions._frame import Frame, held, survey
 from rctorch.transitions._inference import model_kinetics, transition_probability
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._paper import PAPER_SETTINGS
@@ -31,10 +31,10 @@ __all__ = [
     "TransitionModel",
     "TransitionSettings",
     "check_paths_fit",
-    "find_frame",
     "held",
     "is_auto",
     "model_kinetics",
     "on_grid",
+    "survey",
     "transition_probability",
 ]

@@ -55,21 +55,32 @@ class _Group(NamedTuple):
     labels: NDArray[np.int64]
     n_states: int
     least_movement: float
+    has_levels: bool
 
 
-def find_frame(series: Series, method: str) -> Frame | None:
-    """The frame of a series with controls, or None if its states stand still as they are.
+def survey(series: Series, periods: Floats, method: str) -> tuple[Frame | None, str]:
+    """Label each condition of a series apart, to find its frame and whether it has levels or wells.
 
-    The states of each condition are found apart. Conditions that show equally many are taken
-    to show the same ones, and that is believed if it makes the states of all conditions agree.
+    Pooled, unlike conditions would look like the states of a hidden chain, so they vote instead.
     """
-    coordinates = Coordinates.fit(series, np.zeros(series.n_columns))
+    coordinates = Coordinates.fit(series, periods)
     parts = (part.portion(_SAMPLES_PER_GROUP) for part in conditions(series))
     groups = [
-        _labelled(coordinates.encode_series(part), method)
+        _labelled(coordinates.encode_series(part), coordinates.circles, method)
         for part in parts
         if part.n_samples >= _FEWEST_SAMPLES and np.ptp(part.extremes, axis=0).any()
     ]
+    if votes := [group.has_levels for group in groups if group.n_states > 1]:
+        method = "levels" if np.mean(votes) > 0.5 else "wells"
+    return None if periods.any() else _find_frame(groups, coordinates), method
+
+
+def _find_frame(groups: list[_Group], coordinates: Coordinates) -> Frame | None:
+    """None if the states stand still as they are.
+
+    Conditions that show equally many states are taken to show the same ones, and that is believed
+    if it makes the states of all conditions agree.
+    """
     sizes = {group.n_states for group in groups} - {1}
     if not sizes:
         return None
@@ -94,14 +105,14 @@ def find_frame(series: Series, method: str) -> Frame | None:
     best = min((_fitted([g for g in groups if g.n_states == n]) for n in sizes), key=scatter)
     if scatter(best) > plain / 2:
         return None
-    shift, stretch = np.zeros((2, len(best.shift), series.n_columns))
+    shift, stretch = np.zeros((2, len(best.shift), len(coordinates.scale)))
     shift[:, coordinates.plain], stretch[:, coordinates.plain] = best.shift, best.stretch
     return Frame(coordinates.decode(best.centre), shift * coordinates.scale, stretch)
 
 
-def _labelled(part: Series, method: str) -> _Group:
+def _labelled(part: Series, circles: list[int], method: str) -> _Group:
     with serial_blas():
-        labeller = choose_labeller(part, [], Request(method)).labeller
+        labeller = choose_labeller(part, circles, Request(method)).labeller
     labels = level_labels(part, labeller)
     if isinstance(labeller, Levels):
         least = _OF_WIDTH * (part.values - labeller.centres[labels]).std()
@@ -109,7 +120,14 @@ def _labelled(part: Series, method: str) -> _Group:
         least = _OF_SEPARATION * pdist(labeller.centres).min(initial=np.inf)
     column = labeller.centres[:, np.ptp(labeller.centres, axis=0).argmax()]
     seen, ranks = np.unique(column[labels], return_inverse=True)
-    return _Group(part.values, np.asarray(part.controls), ranks, len(seen), float(least))
+    return _Group(
+        part.values,
+        np.asarray(part.controls),
+        ranks,
+        len(seen),
+        float(least),
+        isinstance(labeller, Levels),
+    )
 
 
 def _fitted(groups: list[_Group]) -> Frame:

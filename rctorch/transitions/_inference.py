@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -113,11 +114,13 @@ def transition_probability(
     past = labeller.count(history)
     homes = np.full(n_paths, past.dwells.state[-1] if len(past.dwells.state) else -1)
     moved, n_before = np.zeros(n_paths, bool), _CONTEXT if past.is_hidden else past.window - 1
-    joined = np.broadcast_to(history.values, (n_paths, *history.values.shape))
+    joined = (
+        torch.tensor(history.values[-1 - n_before :]).to(starts[0].device).expand(n_paths, -1, -1)
+    )
     for block in model.blocks(starts, n_steps, seed, True, verbose, controls):
         tail = joined[:, max(0, joined.shape[1] - n_before) :]
-        joined = np.concatenate([tail, block.numpy(force=True)], axis=1)
-        dwells = labeller.dwells(Series.from_paths(joined))
+        joined = torch.cat([tail, block], dim=1)
+        dwells = labeller.dwells_in(joined)
         path, start = np.divmod(dwells.start, joined.shape[1])
         is_first = ~dwells.entered & (homes[path] < 0)
         homes[path[is_first]] = dwells.state[is_first]

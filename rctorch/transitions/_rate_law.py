@@ -145,7 +145,8 @@ def _cells(counted: Kinetics, controls: Floats) -> dict[tuple[int, int], _Cell]:
     dwells, cells = counted.dwells, {}
     first = dwells.start.min(initial=len(controls))
     rows = np.arange(first, len(controls), 1 + len(controls) // _MOST_ROWS)
-    labels, departures = dwells.state_at(rows), np.roll(dwells.start, -1) - 1
+    labels = dwells.state[np.searchsorted(dwells.start, rows, side="right") - 1]
+    departures = np.roll(dwells.start, -1) - 1
     for state in np.unique(dwells.state).tolist():
         own = dwells.state == state
         waiting = rows[labels == state] if state in labels else dwells.start[own]
