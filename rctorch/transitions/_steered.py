@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +102,8 @@ class SteeredModel(PathModel):
         if self.bends.shape[0]:
             given = during(controls, first, n_steps).detach().to(self.bends)
         chances = step_chances(self.coefficients.double(), self.bends, given.double(), torch.exp)
-        return (chances + torch.diag_embed(1 - chances.sum(-1))).cumsum(-1)
+        steps = (chances + torch.diag_embed(1 - chances.sum(-1))).unbind(-1)
+        return torch.stack(list(accumulate(steps)), -1)  # cumsum is not deterministic on a card
 
     def _words(self, n_paths: int, seed: int, first: int, n_steps: int) -> Tensor:
         origin = random_word(self.groups.new_full((1,), seed), self.groups.new_full((1,), 2))
