@@ -22,6 +22,15 @@ class Rollout(NamedTuple):
     paths : tensor of shape (B, T, d)
     state : tensor of shape (B, N)
         The reservoir's state that goes with the last values, from which to continue.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from rctorch import ClosedLoop, Reservoir, RidgeReadout
+    >>> loop = ClosedLoop(Reservoir(1, 8), RidgeReadout(9, 1).assign(torch.zeros(10, 1)))
+    >>> paths, state = loop(torch.zeros(4, 1), torch.zeros(4, 8), 20)
+    >>> paths.shape, state.shape
+    (torch.Size([4, 20, 1]), torch.Size([4, 8]))
     """
 
     paths: Tensor

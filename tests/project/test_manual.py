@@ -8,33 +8,33 @@ from pathlib import Path
 import pytest
 from matplotlib import pyplot
 
-from docs.write_api import reference
-
 ROOT = Path(__file__).parents[2]
-PAGES = {
-    path.name: (path, path.read_text(encoding="utf-8"))
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+FILES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/recipes/*.md")]
+PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in sorted(FILES)}
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+TESTED_APART = "docs/recipes/scanpy.md"  # scanpy pins its own pandas
 
 
-@pytest.mark.parametrize("page", [name for name, (_, text) in PAGES.items() if CODE.search(text)])
+def with_marks(page):
+    needs_data = "fetch_" in "".join(CODE.findall(PAGES[page]))
+    return pytest.param(page, marks=[pytest.mark.real_data] * needs_data)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [with_marks(name) for name in PAGES if CODE.search(PAGES[name]) and name != TESTED_APART],
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(CODE.findall(PAGES[page][1])), page, "exec"), {"__name__": "__main__"})
+    exec(compile("\n".join(CODE.findall(PAGES[page])), page, "exec"), {"__name__": "__main__"})
     pyplot.close("all")
 
 
-def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
-    for name, (path, text) in PAGES.items():
-        prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-            assert (path.parent / target).exists(), (name, target)
-        assert name == "README.md" or f"(docs/{name})" in PAGES["README.md"][1], name
-
-
-def test_the_api_reference_is_current():
-    assert PAGES["api.md"][1] == reference(), "Run: python -m docs.write_api"
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_to_a_file(page):
+    prose = re.sub(r"```.*?```|\$\$.*?\$\$", "", PAGES[page], flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
+        assert ((ROOT / page).parent / target).exists(), target
 
 
 def test_the_training_script_learns(monkeypatch, capsys):

@@ -1,5 +1,6 @@
-"""The notebooks run, and the package works once installed, away from the checkout."""
+"""The notebooks and the last release's manual run, and the package works once installed."""
 
+import importlib
 import os
 import re
 import shutil
@@ -8,10 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 pytestmark = pytest.mark.release
 
 ROOT = Path(__file__).parents[2]
+LAST_RELEASE = "63c975c"
 PROBE = """
 import importlib.util, sys
 import rctorch.estimators, rctorch.tuning
@@ -85,3 +88,37 @@ def test_a_notebook_is_stored_with_its_plots_and_runs(path, tmp_path, monkeypatc
     assert has_plots(notebook)
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
     assert has_plots(notebook)
+
+
+def released(*command):
+    """What git says of the last release; nothing, in a copy without the history."""
+    if not shutil.which("git"):
+        return ""
+    result = subprocess.run(["git", *command], capture_output=True, encoding="utf-8", cwd=ROOT)
+    return result.stdout
+
+
+def released_pages():
+    found = released("grep", "-l", "^```python", LAST_RELEASE, "--", "README.md", "docs/*.md")
+    return found.split()
+
+
+@pytest.mark.parametrize("page", released_pages())
+def test_the_examples_of_the_last_release_still_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"^```python\n(.*?)^```", released("show", page), re.DOTALL | re.MULTILINE)
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), {"__name__": "__main__"})
+    pyplot.close("all")
+
+
+def test_the_names_of_the_last_release_are_where_they_were():
+    reference = released("show", f"{LAST_RELEASE}:docs/api.md")
+    if not reference:
+        pytest.skip("this copy has no history")
+    missing = []
+    for section in reference.split("\n## ")[1:]:
+        package = importlib.import_module(section.split()[0])
+        names = re.findall(r"^### (\w+)", section, re.MULTILINE)
+        missing += [f"{package.__name__}.{name}" for name in names if not hasattr(package, name)]
+    assert not missing
