@@ -25,7 +25,7 @@ class DwellMixture:
         Each component's mean dwell, in ascending order, and its share of all dwells, those briefer
         than ``shortest`` included.
     shortest, dt : float
-        The briefest dwell that was fitted, and the sampling interval.
+        The briefest dwell that was fitted, and the interval at which the signal was read.
     n_dwells : int
         The number of whole dwells that were fitted.
 

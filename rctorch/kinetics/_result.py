@@ -225,18 +225,25 @@ class Kinetics:
         check_number("n_components", n_components, 1, 8, integer=True, also=["auto"])
         check_number("shortest", shortest, 0, also=[None])
         is_blurred = self.n_transitions < 0.9 * self.expected_counts.sum()
+        grain, (lengths, is_whole) = self._grain, self._entered(state)
         least = max(self.window, 3 if is_blurred else 1) if shortest is None else shortest / self.dt
-        return fit_mixture(
-            *self._entered(state), max(1, int(np.ceil(least - 1e-9))), n_components, self.dt
-        )
+        least = max(1, int(np.ceil(least / grain - 1e-9)))
+        return fit_mixture(lengths // grain, is_whole, least, n_components, grain * self.dt)
 
     def dwell_histogram(
         self, state: int, bins_per_decade: int = 6
     ) -> tuple[Floats, NDArray[np.int64]]:
         """Edges of bins that are even in log time, and the whole dwells in ``state`` in each."""
         check_number("bins_per_decade", bins_per_decade, 1, integer=True)
-        edges, counts = log_histogram(self.dwell_times(state) / self.dt, bins_per_decade)
-        return self.dt * edges, counts
+        step = self._grain * self.dt
+        edges, counts = log_histogram(self.dwell_times(state) / step, bins_per_decade)
+        return step * edges, counts
+
+    @cached_property
+    def _grain(self) -> int:
+        """The steps of which every whole dwell is a multiple, where a signal is read at a stride."""
+        whole = self.dwells.length[self.dwells.entered & (self.dwells.next_state >= 0)]
+        return int(np.gcd.reduce(whole)) if self.is_hidden and len(whole) >= 8 else 1
 
     def rate_by_resolution(self) -> tuple[Floats, Floats]:
         """Times, and the rate of the idealised trace once all briefer visits are ignored.

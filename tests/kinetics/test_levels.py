@@ -113,7 +113,9 @@ def test_uneven_brief_rare_and_noiseless_levels(positions, dwells, noise):
 def test_a_signal_sampled_far_above_its_bandwidth():
     labels = cycle(60_000, [300, 300])
     x = signal.lfilter(*signal.bessel(4, 0.05), labels + white(60_000))
-    assert "filter" in assert_found(x, labels, 0.1).method
+    k = assert_found(x, labels, 0.1)
+    assert "filter" in k.method and k.dwell_mixture(0).dt > 5
+    assert k.dwell_mixture(0).means == pytest.approx([k.mean_dwell[0]], rel=0.1)
 
 
 @pytest.mark.parametrize("states", [None, [0, 1]])
