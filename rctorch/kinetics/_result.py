@@ -241,7 +241,7 @@ class Kinetics:
 
     @cached_property
     def _grain(self) -> int:
-        """The steps of which every whole dwell is a multiple, where a signal is read at a stride."""
+        """The stride at which the signal was read, of which every whole dwell is a multiple."""
         whole = self.dwells.length[self.dwells.entered & (self.dwells.next_state >= 0)]
         return int(np.gcd.reduce(whole)) if self.is_hidden and len(whole) >= 8 else 1
 
