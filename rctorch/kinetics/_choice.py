@@ -89,6 +89,8 @@ class Contest:
         has_folds = len(self.track.values) >= N_FOLDS * BLOCK
         if (has_folds and not self._is_worth_searching()) or self.best.n_levels == 1:
             return False
+        if self._has_found_the_rounding():
+            return False
         gain, error = self._held_out_gain() if has_folds else (0.0, np.inf)
         if gain < -2 * error or len(self.levels.centres) == 1:
             return False
@@ -114,6 +116,13 @@ class Contest:
             is_close
             and two.n_changes > 0.5
             and (is_flat or two.n_changes < _FEWER * self._by_cores)
+        )
+
+    def _has_found_the_rounding(self) -> bool:
+        """Whether the levels are the steps of a converter, with no noise but what was added."""
+        step = np.sqrt(self.view.steps**2 @ self.view.directions**2)
+        return bool(
+            (self.best.chain.occupancy @ self.best.chain.variances < (step / 2.5) ** 2).any()
         )
 
     def _held_out_gain(self) -> tuple[float, float]:

@@ -91,6 +91,7 @@ def _level_test(values: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:
     unexplained = float(np.sum((means - levels[parts]) ** 2)) / within
     # Blocks shorter than the correlation time agree with their neighbours by nature.
     size = sizes[enough].mean()
+    values = values - np.interp(blocks, np.flatnonzero(enough), levels[parts])
     correlation_time = min(_correlation_time(values, lag) for lag in (1, 1 + int(size) // 8))
     unexplained = max(unexplained, values.var() * correlation_time / size, 1e-12)
     return np.ptp(levels), fdtrc(between, within, explained / unexplained)

@@ -15,6 +15,7 @@ _VISIT_EVIDENCE = 2.0  # nats that a visit must give for its level over another
 _NO_MEMORY = 2.0  # the odds of staying over swapping
 _SPIKE, _BRIEF = 1.25, 5.0  # mean dwells, in samples
 _ON_A_LEVEL = 0.25  # squared deviations
+_FEW_VISITS, _PASSING = 12, 0.02
 _RARE = 0.25  # of another state's occupancy
 _OVERLAPPING = 2.8  # deviations between two states within which their density hardly dips
 _EDGE_SAMPLES, _EDGE_CONTRAST = 2.5, 3.0
@@ -49,13 +50,14 @@ def pooled_counts(counts: Floats, groups: Integers) -> Floats:
     return members.T @ counts @ members
 
 
-def group_states(chain: Chain) -> Integers:
-    """A level's number for each hidden state."""
+def group_states(chain: Chain, n_steps: float) -> Integers:
+    """A level's number for each hidden state, of a chain that was fitted to ``n_steps``."""
     groups = np.arange(len(chain.levels))
     while groups.any():
         pooled = Pooled.of(chain, groups)
         rules = (_spiking, _coinciding, _swapping, _in_a_tail, _passed_through)
         pair = next(filter(None, (rule(pooled) for rule in rules)), None)
+        pair = pair or _off_baseline(pooled, chain.wander, n_steps)
         if pair is None:
             break
         groups = _joined(groups, *pair)
@@ -114,6 +116,14 @@ def _in_a_tail(pooled: Pooled) -> tuple[int, int] | None:
     squares, occupancy = _separations(pooled)[0], pooled.flows.sum(axis=1)
     is_minor = (pooled.dwells[:, None] < _BRIEF) & (occupancy[:, None] < _RARE * occupancy)
     return _closest(squares, is_minor & (squares < _OVERLAPPING**2))
+
+
+def _off_baseline(pooled: Pooled, wander: Floats, n_steps: float) -> tuple[int, int] | None:
+    """A state of a few visits, and the level that it is while the baseline is not yet known."""
+    occupancy = pooled.flows.sum(axis=1)
+    is_passing = (n_steps * occupancy / pooled.dwells < _FEW_VISITS) & (occupancy < _PASSING)
+    squares = ((pooled.positions[:, None] - pooled.positions) ** 2 / (wander + 1e-12)).sum(axis=2)
+    return _closest(squares, is_passing[:, None] & ~is_passing & (squares < 4))
 
 
 def _closest(squares: Floats, allowed: NDArray[np.bool_]) -> tuple[int, int] | None:

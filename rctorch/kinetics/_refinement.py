@@ -9,7 +9,7 @@ from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 
 from rctorch.kinetics import _proposals
-from rctorch.kinetics._chain import MOST_STATES, Chain, Track
+from rctorch.kinetics._chain import LEAST_VARIANCE, MOST_STATES, Chain, Track
 from rctorch.kinetics._grouping import Pooled, slowest_groups
 from rctorch.kinetics._hum import find_lines
 from rctorch.kinetics._levels import Levels
@@ -115,6 +115,7 @@ def _centres(levels: Levels, series: Series) -> Floats:
     errors = levels.centres - levels.view.project(means)
     # Where the baseline is followed, the chain knows only the differences between levels.
     errors -= weights.mean(axis=0) @ errors
+    errors[np.abs(errors) < LEAST_VARIANCE**0.5] = 0  # finer than the chain resolves
     covariance = np.atleast_2d(np.cov(samples.T)) @ levels.view.directions
     return means + errors @ np.linalg.pinv(levels.view.directions.T @ covariance) @ covariance.T
 

@@ -14,6 +14,7 @@ Floats = NDArray[np.floating]
 _N_UNITS = 24
 _RIDGES = (1e-6, 1e-4, 1e-2, 1e2)  # of the units, per sample; the last leaves a linear model
 _KNOTS = np.array([0, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 1])  # quantiles of the prediction
+_RECENT = 1 / 40  # the rate at which the width follows the last residuals
 _BIN, _N_BINS = 0.05, 400  # of asinh(residual)
 
 
@@ -26,7 +27,8 @@ def fit_smooth(track: Track) -> SmoothFit:
     """Score a nonlinear autoregression on held-out blocks.
 
     A sample is predicted from the chain's lags and running averages, and from tanh units on them.
-    The residuals may have any distribution, and a width that depends on the prediction. So a chain
+    The residuals may have any distribution, and a width that depends on the prediction and on
+    the last residuals. So a chain
     gains nothing over this model from skewed or heavy-tailed noise, but only from jumps.
     """
     values, known = track.values.copy(), ~np.isnan(track.values[:, 0])
@@ -71,8 +73,11 @@ def fit_smooth(track: Track) -> SmoothFit:
         return truth - np.concatenate([part @ solution for part, solution in parts])
 
     def scores(residuals: Floats) -> Floats:
+        # Each column is scored given the columns before it.
+        factor = np.linalg.cholesky(residuals.T @ residuals + LEAST_VARIANCE * np.eye(n_columns))
+        apart = np.linalg.inv(factor / factor.diagonal()) @ residuals.T
         total = np.zeros(len(design))
-        for residual, guess in zip(residuals.T, (truth - residuals).T, strict=True):
+        for residual, guess in zip(apart, (truth - residuals).T, strict=True):
             for chosen in (is_first, ~is_first):
                 if chosen.any():
                     total[chosen] += _log_density(residual[chosen], guess[chosen], folds[chosen])
@@ -116,6 +121,12 @@ def _widths(residuals: Floats, predicted: Floats, folds: NDArray[np.int64]) -> F
 def _log_density(residuals: Floats, predicted: Floats, folds: NDArray[np.int64]) -> Floats:
     """Of each residual: by the best of a normal law and the other folds' histograms."""
     width = _widths(residuals, predicted, folds)
+    # Recordings, or stretches of one, may differ in their noise.
+    sizes = np.minimum(np.abs(residuals) / width, 20)
+    recent = signal.lfilter([0, _RECENT], [1, _RECENT - 1], sizes - sizes.mean()) + sizes.mean()
+    recent = recent / sizes.mean() + 1e-3 if sizes.any() else np.ones_like(sizes)
+    if (np.log(recent) + sizes / (sizes.mean() + 1e-30) / recent).mean() < 1:
+        width = width * recent
     options = []
     for scale in (np.ones_like(width), width):
         variance = scale**2 * np.mean((residuals / scale) ** 2) + LEAST_VARIANCE

@@ -54,6 +54,13 @@ class Grid:
         filled = Series.from_breaks(values, places[starts[gaps == 0]])
         return cls(filled, missing, owners[gaps == 0], places)
 
+    def cut_before(self, ranks: Integers) -> "Grid":
+        """With new stretches from the given samples on."""
+        rows = ranks if isinstance(self.places, slice) else self.places[ranks]
+        series = Series.from_breaks(self.series.values, np.append(self.edges, rows))
+        owners = self.owners[self.series.recording_of(series.segments[:, 0])]
+        return replace(self, series=series, owners=owners)
+
     def with_values(self, values: Floats) -> "Grid":
         return replace(self, series=replace(self.series, values=values))
 
@@ -114,6 +121,7 @@ class View:
 
     @classmethod
     def of(cls, series: Series, circles: Sequence[int] = ()) -> "View":
+        series = series.compact()
         cosines, samples = np.array(circles, np.int64), series.samples()
         angles = np.arctan2(samples[:, cosines + 1], samples[:, cosines]).T
         places = np.linspace(-np.pi, np.pi, 36, endpoint=False)
@@ -122,6 +130,8 @@ class View:
         )
         cuts = places[crowding.argmin(axis=1)]
         whole, series = series, replace(series, values=_cut_open(series.values, cosines, cuts))
+        breaks = np.append(series.segments[:, 0], _crossings(series.values, len(cosines)))
+        series = Series.from_breaks(series.values, breaks)
         directions: Floats = np.eye(series.n_columns, 1) / (series.samples()[:, 0].std() + 1e-300)
         if series.n_columns > 1 and series.typical_length > 1:
             directions, speeds = slow_directions(series, 1)
@@ -161,8 +171,10 @@ class View:
         values = _cut_open(series.values, self.circles, self.cuts)
         if self.steps.any():
             values = values + self.steps * (np.random.default_rng(0).random(values.shape) - 0.5)
+        crossings = _crossings(values, len(self.circles))
         values = values * self.directions if self.directions.size == 1 else values @ self.directions
-        return Grid.of(replace(series, values=values, controls=None))
+        grid = Grid.of(replace(series, values=values, controls=None))
+        return grid.cut_before(crossings) if len(crossings) else grid
 
     def without_hum(self, grid: Grid, ideal: Floats | float = 0.0) -> Grid:
         """The hum is fitted to what the ``ideal`` trace leaves."""
@@ -178,6 +190,14 @@ def _cut_open(values: Floats, circles: Integers, cuts: Floats) -> Floats:
         return values
     angles = (np.arctan2(values[:, circles + 1], values[:, circles]) - cuts) % (2 * np.pi) - np.pi
     return np.hstack([np.delete(values, np.append(circles, circles + 1), axis=1), angles])
+
+
+def _crossings(values: Floats, n_angles: int) -> Integers:
+    """The rows after a short step across a cut, which is no jump from one end to the other."""
+    if not n_angles:
+        return np.zeros(0, np.int64)
+    turns = np.abs(np.diff(values[:, -n_angles:], axis=0))
+    return 1 + np.flatnonzero((turns > 1.75 * np.pi).any(axis=1))
 
 
 def _stride(series: Series) -> int:

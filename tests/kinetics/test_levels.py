@@ -317,3 +317,8 @@ def test_a_level_between_two_given_states_is_on_the_way():
     ends = made.labels[made.labels != 1]
     k = kinetics.measure(made.labels + 0.25 * white(30_000), states=[0, 2])
     assert k.expected_counts.sum() == pytest.approx(np.count_nonzero(np.diff(ends)), rel=0.04)
+
+
+def test_the_search_for_a_baseline_at_the_start_adds_no_level():
+    made = systems.level_signal(30_000, artefact="drift", random_state=3014)
+    assert_found(made.data, made.labels)

@@ -107,3 +107,23 @@ def test_a_shallow_well_is_found():
 def test_wells_that_measurement_noise_hides_in_the_density_are_found():
     x = systems.measured_well(20_000, measurement_noise=0.7, random_state=0)
     np.testing.assert_allclose(kinetics.find_states(x, method="wells")[:, 0], [-1, 1], atol=0.2)
+
+
+def test_diffusion_that_goes_round_a_circle_has_wells():
+    def torsion(angle, normals, dt):
+        angle[0] += -np.sin(2 * angle[0]) * dt + np.sqrt(0.7 * dt) * normals[0]
+
+    ring = systems.StochasticSystem(
+        equation=torsion, dt=0.02, start=(0.0,), parameters={}, find_states=lambda: [0, np.pi]
+    )
+    angle = (ring(100_000, random_state=0) + 1) % (2 * np.pi)
+    k = kinetics.measure(angle, periodic=2 * np.pi)
+    assert "cores" in k.method
+    np.testing.assert_allclose(k.states[:, 0], [1, 1 + np.pi], atol=0.1)
+
+
+def test_wells_under_unlike_noise_are_still_wells():
+    runs = [
+        systems.double_well(10_000, noise=noise, random_state=0)[0] for noise in (0.1, 0.2, 0.5)
+    ]
+    assert "cores" in kinetics.measure(runs, [-1, 1]).method
