@@ -12,7 +12,13 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 
 from rctorch import OscillatorNetwork, embedding, oscillators, plots, proteins
-from rctorch.estimators import BFactorRegressor, TEPCTransformer, TrajectoryClassifier, load
+from rctorch.estimators import (
+    BFactorRegressor,
+    TEPCClassifier,
+    TEPCTransformer,
+    TrajectoryClassifier,
+    load,
+)
 from rctorch.topology import RipsFiltration
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -72,6 +78,11 @@ def sphere(n):
     return np.sqrt(n / 40) * points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
+def few_labels(n):
+    X, y = labelled(n)
+    return X, np.where(np.arange(n) < 18, y, -1)
+
+
 def counts(n):
     return scipy.sparse.random_array((n, 20_000), density=0.03, format="csr", rng=0)
 
@@ -119,6 +130,11 @@ def public_calls():
     for name, make in [("eeg", rows), ("proteins", lambda n: protein(n).xyz)]:
         preset = on(TEPCTransformer.from_preset(name).fit_transform, make)
         yield f"the same, preset {name}", preset, "rows", 30, 300
+    spreading = TEPCClassifier()
+    yield "`TEPCClassifier.fit`, 18 labels", on(spreading.fit, few_labels), "rows", 100, 10_000
+    yield "the same, all labelled", on(spreading.fit, labelled), "rows", 100, 10_000
+    yield "its `predict`", on(spreading.predict, rows), "rows", 1, 10_000
+    yield "`connectivities`", on(fitted().connectivities, rows), "rows", 100, 10_000
     yield "`save` and `load`", saved, "rows", 100, 5000
     for method in ("rk4", "dopri5"):
         yield (
@@ -144,6 +160,8 @@ def public_calls():
     signals = on(embedding.log_spectra, lambda n: RNG.normal(size=(n, 4097)))
     yield "`log_spectra`, 4,097 samples", signals, "signals", 1, 2000
     yield "`rs_scores`", on(embedding.rs_scores, labelled), "rows", 100, 10_000
+    from_file = on(lambda path: BFactorRegressor.pretrained().predict(path), structure_file)
+    yield "`pretrained().predict`, from a file", from_file, "residues", 30, 5000
     regressor = BFactorRegressor()
     fit = on(regressor.fit, lambda n: [protein(200)] * n)
     yield "`BFactorRegressor.fit`, 200 residues", fit, "proteins", 2, 200

@@ -1,6 +1,7 @@
 """Timing and table printing shared by the benchmarks."""
 
 import multiprocessing
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -15,6 +16,28 @@ def best_time(call, repeats=3):
     """Seconds for the fastest of ``repeats`` calls, after one call to warm up."""
     call()
     return min(seconds(call) for _ in range(repeats))
+
+
+def race(*calls, repeats=3):
+    """Each call's ``best_time``. They take turns, so that a busy spell slows them all alike."""
+    for call in calls:
+        call()
+    rounds = [[seconds(_settled(call)) for call in calls] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def _settled(call):
+    time.sleep(0.15)  # the last library's threads spin for a while, and would take a core
+    return call
+
+
+def run_sections(*sections):
+    """Run the functions that the command line names, or all of them."""
+    by_name = {section.__name__: section for section in sections}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"No section is called {unknown.pop()!r}. Choose from: {', '.join(by_name)}.")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
 
 
 def print_header(*names):

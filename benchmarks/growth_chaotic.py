@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.datasets import make_blobs
 from sklearn.neighbors import KNeighborsClassifier
 
-from benchmarks._report import in_new_process, peak_gib, print_header, print_row
+from benchmarks._report import in_new_process, peak_gib, print_header, print_row, run_sections
 from rctorch.estimators import TEPCTransformer
 from rctorch.topology import RipsFiltration
 
@@ -47,13 +47,12 @@ def refusals():
             print_row(name, "not refused")
 
 
-def main():
+def rows():
     print_header("Rows x 50", "Search", "`fit_transform`, s", "Peak, GiB", "KNN accuracy, %")
-    for case in [(10_000, False), (100_000, False), (200_000, False), (200_000, True)]:
+    for case in [(10_000, False), (30_000, False), (100_000, False), (100_000, True)]:
         figures = in_new_process(measure, *case)
         print_row(f"{case[0]:,}", "pynndescent" if case[1] else "exact", *figures)
-    refusals()
 
 
 if __name__ == "__main__":
-    main()
+    run_sections(rows, refusals)

@@ -4,8 +4,10 @@ Each case runs in a new process, after a small call that compiles what it needs.
 """
 
 import warnings
+from functools import partial
 
 from benchmarks._report import in_new_process, peak_gib, print_header, print_row, seconds
+from benchmarks.speed_transitions import level_signal
 from rctorch import systems
 from rctorch.estimators import NoiseTransitionRC
 
@@ -18,9 +20,12 @@ def warmed_up():
 
 
 def fitting(name, n_steps):
-    model, x = warmed_up(), systems.CATALOGUE[name](n_steps, random_state=1)
-    whole = seconds(model.fit, x)
-    return whole, whole - seconds(model.set_params(self_check=False).fit, x), peak_gib()
+    warnings.simplefilter("ignore")
+    make = (
+        level_signal if name == "three levels" else partial(systems.CATALOGUE[name], random_state=1)
+    )
+    model, x = NoiseTransitionRC(random_state=0).fit(make(20_000)), make(n_steps)
+    return seconds(model.fit, x), peak_gib()
 
 
 def calling(method, *arguments):
@@ -30,8 +35,8 @@ def calling(method, *arguments):
 
 
 def main():
-    print_header("default `fit`", "samples", "s", "of which self-check", "process peak, GiB")
-    for name in ("double well", "measurement noise"):
+    print_header("default `fit`", "samples", "s", "process peak, GiB")
+    for name in ("double well", "measurement noise", "three levels"):
         for n_steps in (20_000, 200_000, 2_000_000):
             print_row(name, f"{n_steps:,}", *in_new_process(fitting, name, n_steps))
     print_header("call", "result, GiB", "s", "added to the peak, GiB")

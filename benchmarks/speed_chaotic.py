@@ -4,7 +4,6 @@ Name sections to run only those: oscillators, limit, transformer, topology, prot
 """
 
 import os
-import sys
 import warnings
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +16,7 @@ from sklearn.datasets import make_blobs
 
 from benchmarks._chaotic_calls import public_calls
 from benchmarks._chaotic_tables import benchmark_proteins
-from benchmarks._report import best_time, print_header, print_row, seconds
+from benchmarks._report import best_time, print_header, print_row, race, run_sections, seconds
 from rctorch import OscillatorNetwork
 from rctorch._backend import serial_blas
 from rctorch.estimators import TEPCTransformer
@@ -76,15 +75,14 @@ def torchdiffeq_forms(weights, start):
 
 @torch.inference_mode()
 def oscillators():
-    print_header("Nodes", "torchdiffeq, ms", "OscillatorNetwork, ms", "Times faster", "Target")
-    for n_nodes, target in [(150, 30), (1500, 10), (20_000, 3)]:
+    print_header("Nodes", "torchdiffeq, ms", "OscillatorNetwork, ms", "Times faster")
+    for n_nodes in (150, 1500, 20_000):
         weights, network, (start,) = random_network(n_nodes, 1)
         forms = list(torchdiffeq_forms(weights, start))
         for form in forms:
             torch.testing.assert_close(form()[20], network(start, 20)[20], rtol=0, atol=0.01)
-        theirs = min(map(best_time, forms))
-        ours = best_time(partial(network, start, N_STEPS), 10)
-        print_row(f"{n_nodes:,}", 1e3 * theirs, 1e3 * ours, theirs / ours, target)
+        ours, *theirs = race(partial(network, start, N_STEPS), *forms, repeats=5)
+        print_row(f"{n_nodes:,}", 1e3 * min(theirs), 1e3 * ours, min(theirs) / ours)
 
 
 def limit():
@@ -115,26 +113,21 @@ def transformer():
     )
     X, new = X.astype(np.float32), new.astype(np.float32)
     # With no seed, UMAP runs on every core. Its newer layout method is not yet its default.
-    ours = TEPCTransformer()
-    peers = {"default": UMAP(compatibility_layout=True), "newer": UMAP(compatibility_layout=False)}
-    names = "umap-learn, s", "TEPCTransformer, s", "Times faster", "Target"
-    print_header("Work", "UMAP's layout", *names)
-    for name, call, repeats in [
-        ("`fit_transform`, 20,000 x 100", lambda model: model.fit_transform(X), 1),
-        ("`transform`, 1,000 rows", lambda model: model.transform(new), 3),
+    models = TEPCTransformer(), UMAP(compatibility_layout=True), UMAP(compatibility_layout=False)
+    names = "`TEPCTransformer`, s", "UMAP, s", "UMAP, newer layout, s", "Times faster than each"
+    print_header("Work", *names)
+    for name, calls in [
+        ("`fit_transform`, 20,000 x 100", [partial(model.fit_transform, X) for model in models]),
+        ("`transform`, 1,000 rows", [partial(model.transform, new) for model in models]),
     ]:
-        fast = best_time(partial(call, ours), 5)
-        for layout, peer in peers.items():
-            slow = best_time(partial(call, peer), repeats)
-            print_row(name, layout, slow, fast, slow / fast, 3)
+        ours, *theirs = race(*calls)
+        print_row(name, ours, *theirs, " and ".join(f"{time / ours:.1f}" for time in theirs))
 
 
 def topology():
     import petls
 
-    print_header(
-        "150 points on a sphere", "petls, s", "RipsFiltration, s", "Times faster", "Target"
-    )
+    print_header("150 points on a sphere", "petls, s", "RipsFiltration, s", "Times faster")
     points = np.random.default_rng(0).normal(size=(150, 3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     scales = np.linspace(0.35, 0.57, 5).tolist()
@@ -155,15 +148,15 @@ def topology():
 
         for expected, found in zip(theirs(), ours(), strict=True):
             np.testing.assert_allclose(found, np.sort(expected), atol=1e-2)
-        slow, fast = best_time(theirs), best_time(ours)
-        print_row(name, slow, fast, slow / fast, 2)
+        slow, fast = race(theirs, ours)
+        print_row(name, slow, fast, slow / fast)
 
 
 def proteins():
     structures = list(benchmark_proteins().values())
-    print_header("Work", "Seconds", "Target")
+    print_header("Work", "Seconds")
     taken = best_time(lambda: [oscillator_features(protein) for protein in structures], 1)
-    print_row(f"Features of all {len(structures)} proteins", taken, 5)
+    print_row(f"Features of all {len(structures)} proteins", taken)
 
 
 def calls():
@@ -174,11 +167,7 @@ def calls():
         print_row(name, f"{sizes[0]:,} {unit}", small, f"{sizes[1]:,} {unit}", large)
 
 
-SECTIONS = [oscillators, limit, transformer, topology, proteins, calls]
-
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Sparse|Graph is not fully connected")
     print(f"{torch.get_num_threads()} threads")
-    for section in SECTIONS:
-        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            section()
+    run_sections(oscillators, limit, transformer, topology, proteins, calls)

@@ -1,11 +1,9 @@
 """``sample``, ``fit`` and ``kinetics.measure`` beside the fastest peers, warm, on the same cores.
 
-python -m benchmarks.speed_transitions [sample] [fit] [measure] [limit]
+python -m benchmarks.speed_transitions [sample] [fit] [default] [measure] [limit]
 """
 
-import itertools
 import operator
-import sys
 import warnings
 from functools import partial
 
@@ -14,9 +12,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks import _reservoir_peers as peers
-from benchmarks._report import best_time, print_header, print_row
+from benchmarks._report import best_time, print_header, print_row, race, run_sections
 from rctorch import kinetics, systems
 from rctorch.estimators import NoiseTransitionRC
+
+FITTING_PEERS = ("reservoirpy NumPy", "reservoirpy JAX", "resdag")
 
 
 def fixed(n_units, **more):
@@ -29,40 +29,49 @@ def recording(n_steps, n_columns=1):
     return systems.double_well(n_steps, n_columns, random_state=0)[..., 0].T
 
 
+def level_signal(n_steps, seed=0):
+    settings = {"n_levels": 3, "dwell": 50, "noise": 0.25, "artefact": "filtered"}
+    return systems.level_signal(n_steps, **settings, random_state=seed).data
+
+
 def sample():
-    print_header(
-        "units", "paths", "columns", "steps", "ours, µs/step", "fastest peer", "µs", "ratio"
-    )
-    for n_units, n_columns in itertools.product((100, 800, 2000), (1, 3)):
+    print_header("units", "columns", "paths", "ours, µs/step", "fastest peer", "µs/step", "ratio")
+    for n_units, n_columns in ((100, 1), (800, 1), (800, 3), (2000, 1)):
         model = fixed(n_units).fit(recording(10_000, n_columns))
-        for n_paths in (1, 10, 100, 1000):
-            n_steps = int(np.clip(3e7 / (n_units * n_paths), 100, 10_000))
-            ours = best_time(partial(model.sample, n_steps, n_paths), 5)
-            forms = peers.samplers(model.module_.loop, n_paths, n_steps)
-            theirs, name = min((best_time(call, 2), name) for name, call in forms)
+        for n_paths in (1, 10, 1000):
+            n_steps = int(np.clip(1.5e7 / (n_units * n_paths), 100, 10_000))
+            names, forms = zip(*peers.samplers(model.module_.loop, n_paths, n_steps), strict=True)
+            ours, *others = race(partial(model.sample, n_steps, n_paths), *forms, repeats=2)
+            theirs, name = min(zip(others, names, strict=True))
             times = (1e6 * ours / n_steps, name, 1e6 * theirs / n_steps, theirs / ours)
-            print_row(n_units, n_paths, n_columns, n_steps, *times)
+            print_row(n_units, n_columns, n_paths, *times)
+
+
+def peer_fits(x):
+    on_jax = partial(peers.reservoirpy_fit, on_jax=True)
+    return [partial(call, x, 800) for call in (peers.reservoirpy_fit, on_jax, peers.resdag_fit)]
 
 
 def fit():
-    names = ("reservoirpy NumPy", "reservoirpy JAX", "resdag")
-    print_header("fit", "steps", "ours, s", *names, "ratio to the fastest")
+    print_header("fixed fit, 800 units, steps", "ours, s", *FITTING_PEERS, "ratio to the fastest")
     for n_steps in (10_000, 100_000):
         x = recording(n_steps)
-        calls = (
-            peers.reservoirpy_fit,
-            partial(peers.reservoirpy_fit, on_jax=True),
-            peers.resdag_fit,
-        )
-        theirs = [best_time(partial(call, x, 800), 2) for call in calls]
-        ours = best_time(partial(fixed(800).fit, x))
-        print_row("fixed, 800 units", n_steps, ours, *theirs, min(theirs) / ours)
-        if n_steps == 10_000:
-            for name in ("double well", "measurement noise", "inertial", "2D non-gradient"):
-                series = systems.CATALOGUE[name](n_steps, 5, random_state=1)
-                default = NoiseTransitionRC(random_state=0)
-                ours = np.mean([best_time(partial(default.fit, one), 1) for one in series])
-                print_row(f"default, {name}", n_steps, ours, *theirs, min(theirs) / ours)
+        ours, *theirs = race(partial(fixed(800).fit, x), *peer_fits(x))
+        print_row(f"{n_steps:,}", ours, *theirs, min(theirs) / ours)
+
+
+def default():
+    """Each row is the mean of three recordings. The peers fit 800 units once, with no search."""
+    print_header("default fit", "steps", "ours, s", *FITTING_PEERS[:2], "ratio to the fastest")
+    wells = ("double well", "measurement noise", "inertial", "2D non-gradient")
+    cases = {(name, 10_000): systems.CATALOGUE[name](10_000, 3, random_state=1) for name in wells}
+    cases["double well", 100_000] = systems.double_well(100_000, 3, random_state=1)
+    cases["three levels", 10_000] = [level_signal(10_000, seed)[:, None] for seed in range(3)]
+    model = NoiseTransitionRC(random_state=0)
+    for (name, n_steps), series in cases.items():
+        times = [race(partial(model.fit, x), *peer_fits(x)[:2], repeats=2) for x in series]
+        ours, *theirs = np.mean(times, axis=0)
+        print_row(name, f"{n_steps:,}", ours, *theirs, min(theirs) / ours)
 
 
 def measure():
@@ -77,7 +86,7 @@ def measure():
     for name in ("double well", "measurement noise", "tristable"):
         system = systems.CATALOGUE[name]
         x, states = system(10**7, random_state=0)[0], system.stable_states
-        ours, theirs = (best_time(partial(f, x, states)) for f in (kinetics.measure, with_deeptime))
+        ours, theirs = race(partial(kinetics.measure, x, states), partial(with_deeptime, x, states))
         print_row(name, ours, theirs, theirs / ours)
 
 
@@ -101,6 +110,4 @@ def limit():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (sample, fit, measure, limit):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()
+    run_sections(sample, fit, default, measure, limit)

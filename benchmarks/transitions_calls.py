@@ -1,6 +1,6 @@
 """Start-up, and every public call on series at a small and a large size.
 
-python -m benchmarks.transitions_calls
+python -m benchmarks.transitions_calls [startup] [wells] [levels] [conditions]
 """
 
 import io
@@ -11,11 +11,12 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import torch
+import numpy as np
 from matplotlib import pyplot
 
-from benchmarks._report import best_time, print_header, print_row
-from rctorch import Reservoir, kinetics, plots, systems
+from benchmarks._report import best_time, print_header, print_row, run_sections, seconds
+from benchmarks.speed_transitions import level_signal
+from rctorch import kinetics, plots, systems
 from rctorch.estimators import NoiseTransitionRC, load
 
 STARTUP = """
@@ -49,53 +50,85 @@ def drawn(result):
     pyplot.close("all")
 
 
-def calls(n_steps, folder):
-    x = systems.measured_well(n_steps, random_state=7)[0]
+def shared_calls(x, folder):
+    """What a user does with any recording."""
     model, path = NoiseTransitionRC(random_state=0).fit(x), Path(folder, "model.npz")
-    counted, n_paths = kinetics.measure(x), max(1, n_steps // 5000)
-    fan, reservoir = model.forecast(x, 200, 5 * n_paths), Reservoir(1, random_state=0)
-    inputs = torch.randn(n_paths, 100, 1, requires_grad=True)
-    value, state = model.module_.stationary_starts(n_paths, 0)
-    value.requires_grad_()
-    return {
+    counted, n_paths = kinetics.measure(x), max(1, len(x) // 5000)
+    fan = model.forecast(x, 200, 5 * n_paths)
+    return model, {
         "`fit`": lambda: NoiseTransitionRC(random_state=0).fit(x),
-        "`sample`": lambda: model.sample(n_steps),
+        "`sample`": lambda: model.sample(len(x)),
         "`forecast`, 5 steps": lambda: model.forecast(x, 5),
         "`transition_probability`, 100 steps": lambda: model.transition_probability(x, 100),
         "`relax`, 100 steps": lambda: model.relax(x[: 5 * n_paths], 100),
         "`predict`": lambda: model.predict(x),
+        "`predict_states`": lambda: model.predict_states(x),
         "`transform`": lambda: model.transform(x),
         "`score`": lambda: model.score(x),
         "`kinetics`": model.kinetics,
         "`save` and `load`": lambda: (model.save(path), load(path)),
-        "`kinetics.measure`, states found": lambda: kinetics.measure(x),
+        "`kinetics.measure`": lambda: kinetics.measure(x),
         "`kinetics.assign_states`": lambda: kinetics.assign_states(x),
         "`kinetics.drift`": lambda: kinetics.drift(x),
         "`kinetics.spectrum`": lambda: kinetics.spectrum(x),
-        "`Reservoir`, 100 steps and backward": lambda: reservoir(inputs).sum().backward(),
-        "`ClosedLoop`, the same": lambda: model.module_.loop(value, state, 100)[0].sum().backward(),
+        "`kinetics.free_energy`": lambda: kinetics.free_energy(x),
         "`plots.trace`": lambda: drawn(plots.trace(x)),
-        "`plots.relaxation`": lambda: drawn(plots.relaxation(model)),
         "`plots.forecast`": lambda: drawn(plots.forecast(x, fan)),
         "`plots.dwell_histogram`": lambda: drawn(plots.dwell_histogram(counted)),
-        "`plots.count_histogram`": lambda: drawn(plots.count_histogram(counted)),
-        "`plots.spectra`": lambda: drawn(plots.spectra(x)),
-        "`plots.landscape`": lambda: drawn(plots.landscape(x)),
-        "`plots.separated_noise`": lambda: drawn(plots.separated_noise(model, x)),
-        "`plots.drift`": lambda: drawn(plots.drift(model, x)),
+        "`plots.dwell_mixture`": lambda: drawn(plots.dwell_mixture(counted, 0)),
+        "`plots.resolution`": lambda: drawn(plots.resolution(counted)),
         "`plots.report`": lambda: drawn(plots.report(model, x)),
     }
 
 
-def main():
-    warnings.simplefilter("ignore")
-    startup()
-    print_header("ms", "5,000 samples, or 1 path", "1,000,000 samples, or 200 paths")
+def well_calls(n_steps, folder):
+    x = systems.measured_well(n_steps, random_state=7)[0]
+    model, calls = shared_calls(x, folder)
+    return calls | {
+        "`committor`, 20 points": lambda: model.committor(np.linspace(-1, 1, 20)),
+        "`kinetics.passages`": lambda: kinetics.passages(x),
+        "`kinetics.drift_diffusion`": lambda: kinetics.drift_diffusion(x),
+        "`plots.committor`": lambda: drawn(plots.committor(model, x)),
+        "`plots.relaxation`": lambda: drawn(plots.relaxation(model)),
+    }
+
+
+def level_calls(n_steps, folder):
+    return shared_calls(level_signal(n_steps, 7), folder)[1]
+
+
+def condition_calls(n_steps, folder):
+    tilts, length = [-0.2, -0.1, 0.0, 0.1, 0.2], n_steps // 5
+    X = [systems.double_well(length, tilt=c, random_state=i)[0] for i, c in enumerate(tilts)]
+    model = NoiseTransitionRC(random_state=0).fit(X, controls=tilts)
+    return {
+        "`kinetics.by_condition`": lambda: kinetics.by_condition(X, tilts),
+        "`fit`": lambda: NoiseTransitionRC(random_state=0).fit(X, controls=tilts),
+        "`sample`, a ramp": lambda: model.sample(length, controls=np.linspace(-0.2, 0.2, length)),
+        "`kinetics`": lambda: model.kinetics(controls=0.05),
+    }
+
+
+def time_calls(title, make_calls, sizes=(10_000, 1_000_000)):
+    print_header(f"{title}, ms", *(f"{size:,} samples" for size in sizes))
     with tempfile.TemporaryDirectory() as folder:
-        small, large = calls(5000, folder), calls(1_000_000, folder)
-        for name in small:
-            print_row(name, 1e3 * best_time(small[name]), 1e3 * best_time(large[name], 1))
+        small, large = (make_calls(size, folder) for size in sizes)
+        for name in small:  # the small input warms the large one up
+            print_row(name, 1e3 * best_time(small[name], 2), 1e3 * seconds(large[name]))
+
+
+def wells():
+    time_calls("A well under measurement noise", well_calls)
+
+
+def levels():
+    time_calls("Three filtered levels", level_calls)
+
+
+def conditions():
+    time_calls("A well at five tilts", condition_calls, (50_000, 1_000_000))
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    run_sections(startup, wells, levels, conditions)
