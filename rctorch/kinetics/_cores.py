@@ -26,6 +26,15 @@ class Cores(Labeller):
     ``(x - s_i)·(s_j - s_i) <= reach ‖s_j - s_i‖²`` for every other state ``j``. A visit counts if
     it lasts ``hold`` samples.
 
+    Attributes
+    ----------
+    centres : (K, d) array
+        The states ``s_i``.
+    window, hold : int
+        In samples.
+    reach : float
+        How far a core extends, as a share of the way to the next state.
+
     Examples
     --------
     >>> import numpy as np

@@ -12,6 +12,15 @@ Integers = NDArray[np.int64]
 class Dwells(NamedTuple):
     """Every stay in a state, in order of time. Lengths are in steps.
 
+    Attributes
+    ----------
+    state, start, length : (n,) integer arrays
+        Each stay's state, the row at which it began, and its length.
+    next_state : (n,) integer array
+        The state that followed, or -1 where the recording ended first.
+    entered : (n,) boolean array
+        False where the stay was under way when the recording began.
+
     Examples
     --------
     >>> from rctorch import kinetics
@@ -20,10 +29,10 @@ class Dwells(NamedTuple):
     """
 
     state: Integers
-    start: Integers  # the row at which the stay began
+    start: Integers
     length: Integers
-    next_state: Integers  # -1 where the recording ended first
-    entered: NDArray[np.bool_]  # false where the stay was under way when the recording began
+    next_state: Integers
+    entered: NDArray[np.bool_]
 
     @property
     def n_transitions(self) -> int:

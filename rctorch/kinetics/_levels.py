@@ -48,6 +48,15 @@ class Levels(Labeller):
         The hidden states, their transitions, and the noise.
     view : View
         The columns, hum and stride with which a series is shown to the chain.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> made = systems.level_signal(5000, n_levels=3, dwell=50, noise=0.15, random_state=0)
+    >>> levels = NoiseTransitionRC(self_check=False, random_state=0).fit(made.data).labeller_
+    >>> type(levels).__name__, levels.centres.shape
+    ('Levels', (3, 1))
     """
 
     centres: Floats

@@ -26,6 +26,13 @@ class LevelSignal:
     dwell, noise : float
         The chain's mean dwell in samples, and the noise's deviation in mean spacings.
     artefact : str
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> made = systems.level_signal(5000, noise=0.2, artefact="clean", random_state=0)
+    >>> print((made.data - made.levels[made.labels]).std().round(2))
+    0.2
     """
 
     data: NDArray[np.float64]

@@ -75,6 +75,15 @@ class Comparison:
         worst column.
     trend : float
         Under controls, how differently the rates depend on them, in units of its tolerance.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> x = systems.double_well(10_000, random_state=0)[0]
+    >>> check = NoiseTransitionRC(random_state=0).fit(x).check_
+    >>> 0.7 < check.rate_ratio < 1.4
+    True
     """
 
     n_transitions: int
