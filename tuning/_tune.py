@@ -35,6 +35,15 @@ class TuningResult:
         The mean validation scores of the winning and the starting settings, on fresh draws.
     study_ : optuna.Study
         Every trial. Its ``best_trial`` led before the confirmation, and may not have won.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> result = tune(RidgeClassifier(1e6), X, y, n_trials=2, space={"alpha": [0.1]})
+    >>> result.best_score_ > result.starting_score_, len(result.study_.trials)
+    (True, 2)
     """
 
     best_estimator_: Any
