@@ -42,6 +42,8 @@ class Passages:
         The period of each column that is an angle, and otherwise zero.
     names : list or None
         The columns, if they came with names.
+    window : int
+        The moving average on which the paths were timed, in samples.
     dt, level : float
         The sampling interval, and the confidence level.
 
@@ -62,6 +64,7 @@ class Passages:
     states: Floats
     periods: Floats
     names: list[Any] | None
+    window: int
     dt: float
     level: float
 
@@ -78,8 +81,9 @@ class Passages:
             return Estimate(float(durations[0]) if n else np.nan, 0.0, np.inf)
         shares = self.weights / self.weights.sum()
         mean = shares @ durations
-        # Even if all take the same number of steps, each is known only to within a step.
-        variance = max(shares**2 @ (durations - mean) ** 2 * n, self.dt**2 / 6) / (n - 1)
+        variance = shares**2 @ (durations - mean) ** 2 * n / (n - 1)
+        # The allowance for sampling is good to about half a step, and less so on an average.
+        variance += self.window * self.dt**2 / 4
         factor = np.exp(stdtrit(n - 1, (1 + self.level) / 2) * variance**0.5 / mean)
         return Estimate(float(mean), float(mean / factor), float(mean * factor))
 
@@ -127,6 +131,7 @@ def passages(
     dt: float | str = "auto",
     *,
     n_states: int | str = "auto",
+    method: str = "auto",
     reach: float = 0.1,
     periodic: Periodic = None,
     level: float = 0.95,
@@ -151,8 +156,8 @@ def passages(
         The states' positions. By default they are found, and sorted.
     dt : float or "auto"
         The sampling interval. "auto" takes it from a time index, and is otherwise 1.
-    n_states : int or "auto"
-        The number of states to find.
+    n_states, method
+        How the states are found, as in :func:`measure`.
     reach : float
         A core reaches this share of the way towards the other states.
         ``states=[12, 28], reach=0`` gives the paths between 12 and 28.
@@ -179,7 +184,9 @@ def passages(
     """
     check_number("reach", reach, 0, 0.4)
     check_number("level", level, 0.5, 0.9999)
-    prepared = prepare(X, states, periodic, dt=dt, n_states=n_states)
+    # Given states need no search for the kind of signal.
+    rule = {"reach": reach} if states is not None and method == "auto" else None
+    prepared = prepare(X, states, periodic, dt=dt, n_states=n_states, method=method, rule=rule)
     recordings, series, dt = prepared.recordings, prepared.encoded, prepared.dt
     edges = replace(CoreEdges.of(prepared.labeller), reach=reach).quietened(series)
     origin, target, first, last = _find(series, edges)
@@ -190,7 +197,7 @@ def passages(
     offsets = np.cumsum([0, *recordings.sizes])
     recording = np.searchsorted(offsets, first, side="right") - 1
     paths = [prepared.series.values[a : b + 1].copy() for a, b in zip(first, last, strict=True)]
-    about = (prepared.states, prepared.coordinates.periods, recordings.names, dt, level)
+    about = (prepared.states, prepared.coordinates.periods, recordings.names, edges.window, dt, level)
     return Passages(origin, target, recording, first - offsets[recording], weights, paths, *about)
 
 

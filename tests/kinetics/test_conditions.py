@@ -1,5 +1,8 @@
 """The table over conditions, ratios of rates, and fitted laws."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -170,3 +173,20 @@ def test_the_laws_intervals_cover_also_where_conditions_scatter(scatter):
 def test_bad_input_is_named(tilted, call, message):
     with pytest.raises(ValueError, match=message):
         call(tilted[0], tilted[2])
+
+
+@pytest.mark.real_data
+def test_alanine_keeps_its_basins_over_temperatures():
+    alanine = np.load(Path(os.environ["RCTORCH_DATA"]) / "series" / "alanine.npz")
+    angles, kelvin = alanine["angles"][::6], alanine["kelvin"][::6]
+    X, controls = angles.reshape(-1, 20, 2), kelvin.repeat(angles.shape[1])
+    table = kinetics.by_condition(X, controls, periodic=360)
+    alpha = np.abs(table.states[:, 1] + 40).argmin()
+    assert abs(table.states[alpha, 1] + 40) < 25
+    # A direct count: leaving the α range of ψ for the β range, with a margin between them.
+    for psi, rates in zip(angles[..., 1], table.rates, strict=True):
+        cores = np.select([np.abs(psi + 45) < 35, np.abs(psi % 360 - 155) < 35], [1, 2])
+        last = np.maximum.accumulate(np.where(cores > 0, np.arange(20), 0), axis=1)
+        labels = np.take_along_axis(cores, last, axis=1)
+        exits = np.sum((labels[:, :-1] == 1) & (labels[:, 1:] == 2))
+        assert -rates[alpha, alpha] == pytest.approx(exits / np.sum(labels[:, :-1] == 1), rel=0.3)

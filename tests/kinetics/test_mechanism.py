@@ -164,7 +164,7 @@ def test_the_mean_passage_time_does_not_depend_on_the_sampling(fine, stride):
     found = kinetics.passages(fine[::stride], [-1, 1], 0.002 * stride)
     assert found.durations.mean() == pytest.approx(passage_time(0.3, 1.5), rel=0.1)
     mean = found.mean_duration
-    assert mean.low < found.durations.mean() < mean.high < 1.15 * mean.low
+    assert mean.low < passage_time(0.3, 1.5) < mean.high < 1.15 * mean.low + 2 * found.dt
 
 
 @pytest.mark.parametrize("noise", [0.1, 0.2, 0.3])
