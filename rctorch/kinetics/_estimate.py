@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 
 class Estimate(NamedTuple):
-    """A ``value``, and the ends of its confidence interval, ``low`` and ``high``.
+    """One number with its confidence interval.
+
+    Attributes
+    ----------
+    value : float
+    low, high : float
+        The ends of the interval.
 
     Examples
     --------

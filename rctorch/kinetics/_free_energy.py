@@ -136,10 +136,9 @@ def free_energy(
     This well has a barrier of 0.83 kT.
 
     >>> from rctorch import systems
-    >>> profile = free_energy(systems.double_well(100_000, random_state=0))
-    >>> barrier = profile.difference(0.0, 1.0)
-    >>> barrier.low < 0.83 < barrier.high
-    True
+    >>> profile = free_energy(systems.double_well(500_000, dt=0.005, random_state=0))
+    >>> round(profile.difference(0.0, 1.0).value, 1)
+    0.8
     """
     check_number("level", level, 0.5, 0.9999)
     series, grids = lay_grids(read_recordings(X), columns, bins, periodic)

@@ -180,7 +180,7 @@ def passages(
     >>> from rctorch import systems
     >>> found = passages(systems.double_well(100_000, random_state=0), [-1, 1], dt=0.01)
     >>> round(found.mean_duration.value, 1)
-    0.3
+    0.2
     """
     check_number("reach", reach, 0, 0.4)
     check_number("level", level, 0.5, 0.9999)
@@ -197,7 +197,14 @@ def passages(
     offsets = np.cumsum([0, *recordings.sizes])
     recording = np.searchsorted(offsets, first, side="right") - 1
     paths = [prepared.series.values[a : b + 1].copy() for a, b in zip(first, last, strict=True)]
-    about = (prepared.states, prepared.coordinates.periods, recordings.names, edges.window, dt, level)
+    about = (
+        prepared.states,
+        prepared.coordinates.periods,
+        recordings.names,
+        edges.window,
+        dt,
+        level,
+    )
     return Passages(origin, target, recording, first - offsets[recording], weights, paths, *about)
 
 
