@@ -20,6 +20,8 @@ from rctorch.series import Periodic, read_controls, read_recordings
 Floats = NDArray[np.floating]
 Law = TypeVar("Law", bound=RateLaw)
 
+_MOST_ACROSS = 4  # rates in a printed row
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conditions:
@@ -160,13 +162,18 @@ class Conditions:
         return len(self.kinetics)
 
     def __repr__(self) -> str:
-        first, pairs = self.kinetics[0], self.transitions
-        rows = [[", ".join(map(str, self.names)), "transitions", "occupancy"]]
-        rows[0] += [f"rate {origin} to {target}" for origin, target in pairs]
-        for controls, found in zip(self.controls, self.kinetics, strict=True):
+        first, pairs, name = self.kinetics[0], self.transitions, ", ".join(map(str, self.names))
+        conditions = list(zip(map(_row, self.controls), self.kinetics, strict=True))
+        beside = pairs if len(pairs) <= _MOST_ACROSS else []
+        rows = [[name, "transitions", "occupancy", *(f"rate {i} to {j}" for i, j in beside)]]
+        for controls, found in conditions:
             shares = ", ".join(f"{share:.3f}" for share in found.occupancy)
-            rates = [_rate(found, *pair) for pair in pairs]
-            rows.append([_row(controls), f"{found.n_transitions:,}", shares, *rates])
+            rates = [_rate(found, *pair) for pair in beside]
+            rows.append([controls, f"{found.n_transitions:,}", shares, *rates])
+        lines = text_table(rows)
+        if beside != pairs:
+            rows = [[f"{i} to {j}", c, _rate(k, i, j)] for i, j in pairs for c, k in conditions]
+            lines += ["", *text_table([["transition", name, "rate"], *rows])]
         positions = "; ".join(_row(state, 4) for state in self.states)
         moves = any((found.states != first.states).any() for found in self.kinetics)
         title = (
@@ -174,7 +181,7 @@ class Conditions:
             f"{100 * first.level:g}% intervals)\nStates at {positions}"
             f"{' on average, moving with the controls' * moves}, found by {first.method}"
         )
-        return "\n".join([title, *text_table(rows)])
+        return "\n".join([title, *lines])
 
 
 def _row(values: Floats, digits: int = 6) -> str:

@@ -106,6 +106,12 @@ def test_conditions_that_show_different_levels_of_one_ladder_are_not_taken_to_mo
     np.testing.assert_allclose(table.states[:, 0], [0, 1, 2], atol=0.05)
 
 
+def test_many_rates_are_printed_one_below_another():
+    X = [np.tile(np.repeat([0.0, 1, 2, 3, 2, 1], n), 20) for n in (10, 20)]
+    lines = repr(kinetics.by_condition(X, [1, 2], [0, 1, 2, 3], method="wells")).splitlines()
+    assert max(map(len, lines)) < 100 and lines[-1].split()[:5] == ["3", "to", "2", "2", "0.05"]
+
+
 def test_a_state_that_is_never_left_or_never_visited_gives_no_rate_of_zero():
     X = [systems.double_well(5000, noise=c, random_state=0)[0] for c in (0.01, 0.2, 0.3)]
     table = kinetics.by_condition(X, [0.01, 0.2, 0.3], [-1, 1])
@@ -178,9 +184,9 @@ def test_bad_input_is_named(tilted, call, message):
 @pytest.mark.real_data
 def test_alanine_keeps_its_basins_over_temperatures():
     alanine = np.load(Path(os.environ["RCTORCH_DATA"]) / "series" / "alanine.npz")
-    angles, kelvin = alanine["angles"][::6], alanine["kelvin"][::6]
+    angles, kelvin = alanine["angles"][12::6], alanine["kelvin"][12::6]
     X, controls = angles.reshape(-1, 20, 2), kelvin.repeat(angles.shape[1])
-    table = kinetics.by_condition(X, controls, periodic=360)
+    table = kinetics.by_condition(X, controls, method="wells", periodic=360)
     alpha = np.abs(table.states[:, 1] + 40).argmin()
     assert abs(table.states[alpha, 1] + 40) < 25
     # A direct count: leaving the α range of ψ for the β range, with a margin between them.
