@@ -31,8 +31,9 @@ def fit_axes(
     n_components: int,
     center_rows: bool,
     whitening: float,
-) -> tuple[Tensor, Tensor]:
-    """Axes that give the rows a length of about 1, and each row's squared length outside them.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Axes that give the rows a length of about 1, each row's squared length outside them, and
+    the factors by which an unseen row's scores fall short of a training row's.
 
     They are the principal axes, each divided by its deviation to the power ``whitening`` as far as
     it stands above the noise. If all are kept, they are turned back onto the columns. Constant
@@ -78,7 +79,10 @@ def fit_axes(
     else:
         rotation = vectors * gains * axis_signs(scores * shares[:, None] ** (1 / 3), axes @ vectors)
     left_out = (squares - scores.square().sum(1)).clamp(min=0)
-    return axes @ rotation / length, left_out / length.square()
+    # Each training row has bent the axes towards its own noise, which adds this to each variance.
+    own_noise = shares @ left_out / max(len(shares) - 1 - len(variances), 1)
+    shortfall = 1 / (1 - own_noise / variances).clamp(min=0.2)
+    return axes @ rotation / length, left_out / length.square(), shortfall
 
 
 def centered_product(block: Tensor, center: Tensor, matrix: Tensor) -> Tensor:

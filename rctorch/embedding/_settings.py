@@ -38,6 +38,19 @@ PRESETS: dict[str, dict[str, Any]] = {
 class Settings:
     """All that defines a ``ChaoticEmbedding``. ``TEPCTransformer`` describes each field.
 
+    Attributes
+    ----------
+    geometry, metric, n_components, balance_columns
+        How rows become points.
+    filtration, scales, kernel, sigma, exponent, edges, normalize
+        How points become graphs.
+    oscillator, constants, coupling, coupling_matrix, method, dt, n_steps, substeps
+        The dynamics on those graphs.
+    start, n_replicas
+        Where the oscillators begin.
+    statistics, center, output
+        How their motion becomes features.
+
     Examples
     --------
     >>> Settings(oscillator="rossler").resolve().n_steps

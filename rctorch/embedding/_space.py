@@ -13,10 +13,13 @@ from rctorch.embedding._columns import balancing_factors, robust_center
 from rctorch.embedding._projection import centered_product, fit_axes, lift
 from rctorch.embedding._rows import ANGULAR_METRICS, HeldRows, dense_rows, row_blocks
 from rctorch.embedding._settings import Settings
+from rctorch.embedding._weights import presence
 from rctorch.oscillators import Graph
 
 # Coordinates that the starts use when distances are taken between the rows as they are.
 _START_COMPONENTS = 30
+_NOTABLE_SHORTFALL = 1.2
+_UNSEEN_FROM = 0.1  # the distance from every training row at which a row counts as wholly new
 
 
 class Placed(NamedTuple):
@@ -36,10 +39,11 @@ class Space(Stateful):
     """
 
     plain = ("metric", "reduced", "surface", "height")
-    resizable = ("column_factors", "center", "axes")
+    resizable = ("column_factors", "center", "axes", "shortfall")
     column_factors: Tensor  # empty if the columns are left as they are
     center: Tensor
     axes: Tensor
+    shortfall: Tensor  # empty unless there are few rows for the columns
 
     def __init__(self, device: Any) -> None:
         super().__init__()
@@ -64,12 +68,14 @@ class Space(Stateful):
             self.column_factors = factors.to(device)
             blocks = self._scaled(blocks)
             center, weights = robust_center(blocks)
-        axes, left_out = fit_axes(
+        axes, left_out, shortfall = fit_axes(
             blocks, center, weights, n_components or _START_COMPONENTS, self._center_rows, whitening
         )
         self.center, self.axes = center.to(device), axes.to(device)
         self.reduced, self.height = settings.reduces(rows.shape[1]), height
         placed = self._place(blocks, blocks[0].is_sparse and rows.shape[1] > _START_COMPONENTS)
+        if self.reduced and shortfall.max() > _NOTABLE_SHORTFALL:
+            self.shortfall = shortfall.to(device)
         if (placed.coordinates == placed.coordinates[0]).all():
             raise ValueError(
                 f"Under metric={self.metric!r}, all rows lie at one place. Choose another metric."
@@ -102,6 +108,9 @@ class Space(Stateful):
         center, axes = self.center.to(blocks[0].device), self.axes.to(blocks[0].device)
         scores = torch.cat([centered_product(block, center, axes) for block in blocks])
         coordinates = scores.to(self.device)
+        if len(self.shortfall):
+            apart = self.nearest(lift(coordinates, self.height), 1)[0]
+            coordinates = coordinates * (1 + presence(apart, _UNSEEN_FROM) * (self.shortfall - 1))
         if self.surface == "lifted":
             coordinates = lift(coordinates, self.height)
         elif self.surface == "unit":

@@ -82,6 +82,16 @@ def test_a_new_row_with_far_more_neighbours_than_any_training_row_stays_finite()
     assert np.abs(model.transform(np.zeros((1, 200)))).max() < 10
 
 
+def test_unseen_rows_land_among_the_training_rows_when_columns_far_outnumber_rows():
+    y = np.arange(120) % 3
+    X = noise(120, 4000) + 0.17 * noise(3, 4000, seed=1)[y]
+    model = TEPCTransformer(coupling=0)
+    trained, new = model.fit_transform(X[:90]), model.transform(X[90:])
+    np.testing.assert_allclose(model.transform(X[:90]), trained, atol=1e-6)
+    gaps = [np.linalg.norm(f[::3].mean(axis=0) - f[1::3].mean(axis=0)) for f in (trained, new)]
+    assert gaps[1] / gaps[0] > 0.8
+
+
 def test_a_given_sigma_is_in_the_units_of_a_narrow_table():
     X = 100 * noise(30, 3)
     model = TEPCTransformer(filtration=None, kernel="cutoff", sigma=120.0).fit(X)
