@@ -23,7 +23,8 @@ from rctorch.series import Series
 Floats = NDArray[np.floating]
 
 _FEWEST_STEPS = 100
-_WORTH_SEARCHING = 15.0  # nats by which too many states must beat the smooth model in sample
+_PAIR_LEAD, _CROWD_LEAD = 15.0, 40.0  # nats over the smooth model, in sample, that overfit explains
+_HEAVY_TAILS = 2.0  # standard errors
 _FEWER = 0.75  # one count over another, below which the two disagree
 _FLAT = 0.5  # the noise's memory below which a state is no well
 
@@ -107,16 +108,18 @@ class Contest:
 
     def _is_worth_searching(self) -> bool:
         """Most wells are recognised from the first fits alone."""
-        rival, two = self.smooth.scores.sum(), Candidate(self.search.openings[0])
-        if max(fit.likelihood for fit in self.search.openings) > rival + _WORTH_SEARCHING:
+        rival, two = self.smooth.scores.sum(), Candidate(self.search.pair)
+        lead = two.fit.likelihood - rival
+        if lead > _PAIR_LEAD:
             return True
-        is_close = two.fit.likelihood > rival - 3 * len(self.smooth.scores) ** 0.5
-        is_flat = (two.chain.memory < _FLAT).all()
-        return (
-            is_close
-            and two.n_changes > 0.5
-            and (is_flat or two.n_changes < _FEWER * self._by_cores)
-        )
+        if lead > -3 * len(self.smooth.scores) ** 0.5 and two.n_changes > 0.5:
+            is_flat = (two.chain.memory < _FLAT).all()
+            if is_flat or two.n_changes < _FEWER * self._by_cores:
+                return True
+        # Jumps between more levels than two leave heavy tails in the smooth model's errors.
+        if self.smooth.tails < _HEAVY_TAILS:
+            return False
+        return max(fit.likelihood for fit in self.search.crowds) > rival + _CROWD_LEAD
 
     def _has_found_the_rounding(self) -> bool:
         """Whether the levels are the steps of a converter, with no noise but what was added."""

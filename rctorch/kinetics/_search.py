@@ -68,25 +68,29 @@ class Search:
         self.found: list[Candidate] = []
 
     @cached_property
-    def openings(self) -> list[Fit]:
-        """Two lasting states; and too many, for coloured noise, brief dwells and a drift."""
+    def pair(self) -> Fit:
+        """Two lasting states."""
+        return self._opened(self.track, 2, 0.03, 0.0)
+
+    @cached_property
+    def crowds(self) -> list[Fit]:
+        """Too many states: for brief dwells, for coloured noise, and for a drifting baseline."""
         track, many = self.track, min(MOST_STATES, max(_FIRST_STATES, self.least_levels + 4))
-
-        def opened(on: Track, n_states: int, leaving: float, memory: float) -> Fit:
-            levels = _proposals.spread_levels(on, n_states)
-            fit = _proposals.first_chain(on, levels, leaving, memory).fit_to(on)
-            if not memory:
-                fit = fit.improved(on, 10 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
-            if on is not track:
-                following = np.zeros_like(fit.chain.weights)
-                following[:, N_NOISE - 2] = 1
-                fit = replace(fit.chain, weights=following).fit_to(track)
-            return fit.improved(track, 5 if memory else 3, 5 * self.tolerance)
-
-        plans = [(track, 2, 0.03, 0.0), (track, many, 0.3, 0.0), (track, many, 0.03, 0.7)]
+        plans = [(track, many, 0.3, 0.0), (track, many, 0.03, 0.7)]
         if (level := _without_baseline(track)) is not None:
             plans.append((level, many, 0.3, 0.0))
-        return in_threads(lambda plan: opened(*plan), plans)
+        return in_threads(lambda plan: self._opened(*plan), plans)
+
+    def _opened(self, on: Track, n_states: int, leaving: float, memory: float) -> Fit:
+        levels = _proposals.spread_levels(on, n_states)
+        fit = _proposals.first_chain(on, levels, leaving, memory).fit_to(on)
+        if not memory:
+            fit = fit.improved(on, 10 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
+        if on is not self.track:
+            following = np.zeros_like(fit.chain.weights)
+            following[:, N_NOISE - 2] = 1
+            fit = replace(fit.chain, weights=following).fit_to(self.track)
+        return fit.improved(self.track, 5 if memory else 3, 5 * self.tolerance)
 
     @cached_property
     def single(self) -> Candidate:
@@ -97,12 +101,9 @@ class Search:
     def run(self) -> Candidate:
         """Descend from the promising openings, then split the best chain while that adds levels."""
         self.found, least = [self.single], self.single.fit.likelihood
-        gain = max(fit.likelihood for fit in self.openings) - least
-        promising = [
-            fit
-            for fit in self.openings
-            if len(fit.counts) == 2 or fit.likelihood - least >= gain - _PROMISING * abs(gain)
-        ]
+        gain = max(fit.likelihood for fit in (self.pair, *self.crowds)) - least
+        enough = least + gain - _PROMISING * abs(gain)
+        promising = [self.pair, *(fit for fit in self.crowds if fit.likelihood >= enough)]
         self._explore([partial(self._descend, fit) for fit in promising])
         for _ in range(_MOST_ROUNDS):
             before = self._polished(self.best())

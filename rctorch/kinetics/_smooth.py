@@ -21,6 +21,7 @@ _BIN, _N_BINS = 0.05, 400  # of asinh(residual)
 class SmoothFit(NamedTuple):
     scores: Floats  # each block's held-out log-likelihood
     bend: float  # the held-out nats by which the mean beats a linear one
+    tails: float  # the residuals' excess kurtosis, in standard errors
 
 
 def fit_smooth(track: Track) -> SmoothFit:
@@ -28,8 +29,8 @@ def fit_smooth(track: Track) -> SmoothFit:
 
     A sample is predicted from the chain's lags and running averages, and from tanh units on them.
     The residuals may have any distribution, and a width that depends on the prediction and on
-    the last residuals. So a chain
-    gains nothing over this model from skewed or heavy-tailed noise, but only from jumps.
+    the last residuals. So a chain gains nothing over this model from skewed or heavy-tailed
+    noise, but only from jumps.
     """
     values, known = track.values.copy(), ~np.isnan(track.values[:, 0])
     values = values[np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))]
@@ -86,7 +87,10 @@ def fit_smooth(track: Track) -> SmoothFit:
     residuals = [residuals_at(ridge) for ridge in _RIDGES]
     errors = [np.log(np.abs(r / spread[:, None]).mean(axis=0) + 1e-9).sum() for r in residuals]
     best = int(np.argmin(errors))
-    return SmoothFit(scores(residuals[best]), float(len(design) * (errors[-1] - errors[best])))
+    squares = (residuals[best][~is_first] / spread[~is_first, None]) ** 2
+    kurtosis = (squares**2).mean(axis=0) / (squares.mean(axis=0) ** 2 + 1e-300)
+    tails = (kurtosis.max() - 3) * (len(squares) / 24) ** 0.5
+    return SmoothFit(scores(residuals[best]), len(design) * (errors[-1] - errors[best]), tails)
 
 
 def _past(values: Floats, starts: NDArray[np.int64]) -> list[Floats]:
