@@ -129,15 +129,23 @@ def hairpin_errors(seed, forces=(13.0, 14.0, 15.0, 16.0), asked=17.5, n_steps=50
 
 
 def alanine_errors(angles, kelvin, chosen):
-    """At the other temperatures: the errors % of ``kinetics`` and of generated paths."""
+    """At the other temperatures: errors % in the α-β rate of ``kinetics``, and of paths."""
     model = NoiseTransitionRC(periodic=360, random_state=0)
     model.fit(angles[chosen].reshape(-1, 20, 2), controls=kelvin[chosen].repeat(angles.shape[1]))
-    rule, ratios = {"states": model.stable_states_, "periodic": 360, "window": 1}, []
+    phi, psi = model.stable_states_.T
+    basins = np.where(phi > 0, -1, (psi > -120) & (psi < 40))  # β is 0, and α is 1
+    crosses = np.add.outer(basins, basins) == 1
+    rule, ratios = {"states": [[-113, 145], [-109, -48]], "periodic": 360, "window": 1}, []
     for other in np.delete(np.arange(len(kelvin)), chosen):
-        paths = model.sample(2000, 32, controls=kelvin[other]).reshape(-1, 20, 2)
-        rates = [model.kinetics(controls=kelvin[other]).rate, kinetics.measure(paths, **rule).rate]
-        ratios.append(np.divide(rates, kinetics.measure(angles[other], **rule).rate))
-    return [len(model.stable_states_), *(100 * np.abs(np.subtract(ratios, 1)).mean(axis=0))]
+        found = model.kinetics(controls=kelvin[other])
+        labels = model.predict_states(angles[other], controls=kelvin[other])
+        paths = model.sample(1000, 32, controls=kelvin[other]).reshape(-1, 20, 2)
+        between_cores = [kinetics.measure(X, **rule).rate for X in (paths, angles[other])]
+        rate = (found.occupancy[:, None] * found.rates)[crosses].sum()
+        ratios.append(
+            [rate / crosses[labels[:, :-1], labels[:, 1:]].mean(), np.divide(*between_cores)]
+        )
+    return [len(basins), *(100 * np.abs(np.subtract(ratios, 1)).mean(axis=0))]
 
 
 def all_cases():

@@ -60,10 +60,10 @@ def main():
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     methods = {
         "default": reservoir,
-        "no self-check": lambda *given: reservoir(*given, self_check=False),
-        "training data": lambda case, x, seed: x[None] if x.ndim == 2 else None,
     }
     if options.baselines:
+        methods["no self-check"] = lambda *given: reservoir(*given, self_check=False)
+        methods["training data"] = lambda case, x, seed: x[None] if x.ndim == 2 else None
         methods |= baselines()
     scores = ("rate %", "dwell %", "distribution", "spectrum dB", "step %", "diverged %")
     print_header("case", "method", *scores)

@@ -28,7 +28,7 @@ def coverage(name, seeds):
     rows = []
     for seed in seeds:
         model = fitted(name, seed)
-        truth = kinetics.measure(long_run, model.stable_states_).rate
+        truth = kinetics.measure(long_run, model.stable_states_, window=model.cores_.window).rate
         start = time.perf_counter()
         own, counted = model.kinetics().rate_interval, model.data_kinetics_.rate_interval
         covers = [low <= truth <= high for low, high in (own, counted)]

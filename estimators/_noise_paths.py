@@ -20,7 +20,6 @@ from rctorch.estimators._series_input import (
     requested_controls,
     validated_recordings,
     with_controls,
-    without_hum,
 )
 from rctorch.kinetics import FitWarning, Kinetics, Labeller, read_points
 from rctorch.series import Controls, Coordinates, Recordings, Series, screen
@@ -204,7 +203,7 @@ class GeneratingMixin(BaseEstimator):
         Comparison
         """
         seed = self._check_request(1, 1, random_state)
-        series = without_hum(self._read(X, controls, screened=True)[1], self.labeller_)
+        series = self.labeller_.without_hum(self._read(X, controls, screened=True)[1])
         return transitions.Reference(series, self.labeller_).check(host_copy(self.module_), seed)
 
     def score(self, X: Any, y: None = None, *, controls: Any = None) -> float:

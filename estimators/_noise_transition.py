@@ -21,7 +21,6 @@ from rctorch.estimators._series_input import (
     check_enough_steps,
     fit_controls,
     validated_recordings,
-    without_hum,
 )
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.kinetics import (
@@ -262,7 +261,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
         self, prepared: Prepared, settings: TransitionSettings, seed: int, device: torch.device
     ) -> transitions.Fit:
         """Choose the kind of path model, and fit it."""
-        series = without_hum(prepared.encoded, self.labeller_)
+        series = self.labeller_.without_hum(prepared.encoded)  # hum is no part of the paths
         series = series.compact() if self.variant == "paper" else transitions.on_grid(series)
         if self.noise == "reservoir":
             reference = transitions.Reference(series, self.labeller_)

@@ -10,7 +10,7 @@ import torch
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from rctorch.kinetics import Drift, FitWarning, Labeller, Levels, Prepared, find_drift
+from rctorch.kinetics import Drift, FitWarning, Prepared, find_drift
 from rctorch.series import (
     Controls,
     IndexStep,
@@ -65,11 +65,6 @@ class UnderControls(Prepared):
         if part.n_samples < _FEWEST_TO_DRIFT:
             return Drift()
         return find_drift(part, self.labeller, self.labeller.count(part))
-
-
-def without_hum(series: Series, labeller: Labeller) -> Series:
-    """Hum belongs to the instrument, so paths neither learn it nor are compared with it."""
-    return labeller.without_hum(series) if isinstance(labeller, Levels) else series
 
 
 def check_enough_steps(recordings: Recordings) -> None:

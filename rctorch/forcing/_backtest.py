@@ -64,10 +64,7 @@ class BackTest:
         self._centre, self._variance = values.mean(0), values.var(0).sum()
 
     def train(self, style: Style, n_units: int, ridges: Sequence[float], seed: int) -> Member:
-        """Draw a reservoir, and keep the ridge whose free runs stay longest with the data.
-
-        Among ridges within 1% of the best, the one-step error decides.
-        """
+        """Draw a reservoir, and keep the ridge whose free runs stay longest with the data."""
         signal, d = self.signal, self.signal.shape[1]
         n_units = min(n_units, len(self.rows.targets) // 3)
         reservoir = draw_reservoir(d, n_units, style, seed, signal)
@@ -85,10 +82,7 @@ class BackTest:
             self._score(self.forecast([self._loop(reservoir, each) for each in row], before)[0])
             for row in readouts
         ]
-        held_out = torch.stack(factors)
-        misses = (held_out[..., -d:] - held_out[..., :-d] @ readouts).square().sum((1, 2, 3))
-        tied = [index for index, score in enumerate(scores) if score >= 0.99 * max(scores)]
-        best = min(tied, key=misses.tolist().__getitem__)
+        best = scores.index(max(scores))
         pairs = zip(tables, readouts[best], strict=True)
         errors = torch.cat([table[:, -d:] - table[:, :-d] @ readout for table, readout in pairs])
         errors = errors[:: -(-len(errors) // _MOST_RESIDUALS)]

@@ -20,12 +20,7 @@ from rctorch.forcing._separation import fit_flow
 from rctorch.series import Series
 from rctorch.transitions import Fit, Reference, TransitionSettings, is_auto
 
-_STYLES = (
-    Style((0.1, 0.5), 0.3),
-    Style((0.15, 0.3), 0.1),
-    Style((0.1, 0.3), 1.0),
-    Style((0.3, 0.9), 0.5),
-)
+_STYLES = (Style((0.1, 0.5), 0.3), Style((0.15, 0.3), 0.1))
 _RIDGES = (1e-2, 1e-6, 1e-10, 1e-14, 1e-17, 1e-20, 1e-23, 1e-26)
 _NOISE_SCALES = (0.01, 0.05, 0.2, 0.5, 1.0)
 _SEARCH_SIZE, _MEMBER_SIZE = 1.25, 2.5  # times n_units
@@ -98,7 +93,7 @@ def learn_forcing(
 def _search(
     segments: list[Tensor], settings: TransitionSettings, seed: int, run: Map
 ) -> tuple[BackTest, Member]:
-    """Choose the flow, and then the stride and the reservoir's style."""
+    """Choose the flow and the reservoir's style."""
     given = {name: getattr(settings, name) for name in Style._fields}
     given = {name: value for name, value in given.items() if not is_auto(value)}
     styles = [style._replace(**given) for style in _STYLES]
@@ -109,25 +104,16 @@ def _search(
         test, style = candidate
         return test, test.train(style, n_units, ridges, seed)
 
-    def best_of(attempts: list[tuple[BackTest, Member]]) -> tuple[BackTest, Member]:
-        return max(attempts, key=lambda attempt: attempt[1].score)
-
     stride = natural_stride(latest(segments, 8 * MOST_ROWS))
     segments = latest(segments, stride * MOST_ROWS)
     values, lengths = torch.cat(segments), [len(segment) for segment in segments]
     layouts = {
-        each: lay_out(lengths, each, values.device)
-        for each in (max(1, stride // 8), max(1, 2 * stride // 3), stride)
+        each: lay_out(lengths, each, values.device) for each in (max(1, stride // 8), stride)
     }
     # In a short recording, the flow shows best in fine detail that the stride averages away.
-    flows = [fit_flow(values, layouts[each], seed) for each in sorted({min(layouts), stride})]
+    flows = [fit_flow(values, rows, seed) for rows in layouts.values()]
     tests = [BackTest(values, flow, layouts[stride], _BACKTEST_ROWS * stride) for flow in flows]
-    best = best_of(run(attempt, product(tests, styles[:2])))
-    rest = list(product([best[0]], styles[2:]))
-    if stride > 1:
-        finer = BackTest(values, best[0].flow, layouts[2 * stride // 3], best[0].n_steps)
-        rest += product([finer], styles)
-    return best_of([best, *run(attempt, rest)])
+    return max(run(attempt, product(tests, styles)), key=lambda found: found[1].score)
 
 
 def _draw_members(

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rctorch.forcing._flow import QUADRATURE, Flow, increments, step_integrals
+from rctorch.forcing._flow import Flow, increments, step_integrals
 from rctorch.forcing._regression import Style, draw_reservoir, drive, features_at
 from rctorch.forcing._sampling import Rows, to_signal
 from rctorch.reservoir import triangle
 
-# The smallest is a short linear filter, for random forcing: a larger one would imitate the flow.
-_SIZES = (6, 80, 250)
+_SIZES = (80, 250)
 _DEGREES = (5, 8, 12, 18, 26)
 _MOST_PRODUCTS = 800_000  # of rows and units, in one regression
 _RIDGE = 1e-20
 _NUDGE = 1e-4
+_STYLE = Style((0.15, 0.5), 0.4)
 
 
 class _Estimate(NamedTuple):
@@ -40,8 +40,7 @@ class _Problem:
         self, values: Tensor, column: int, rows: Rows, degree: int, n_units: int, seed: int
     ) -> None:
         self.degree, self.n_units = degree, n_units
-        style = Style((0.4, 0.95), 1e-3) if n_units == _SIZES[0] else Style((0.15, 0.5), 0.4)
-        self.reservoir = draw_reservoir(1, n_units, style, seed, values)
+        self.reservoir = draw_reservoir(1, n_units, _STYLE, seed, values)
         self.targets = rows.targets[:: math.ceil(len(rows.targets) * n_units / _MOST_PRODUCTS)]
         self.n_independent = min(len(self.targets), len(rows.targets) / rows.n_offsets)
         flow = Flow(values[rows.steps[rows.targets]], degree)
@@ -52,12 +51,6 @@ class _Problem:
         signals -= signals.mean(0)
         signals /= signals[:, 0].std().clamp_min(1e-100)
         self.changes, self.terms = signals[:, :1], signals[:, 1:]
-        # A step's flow depends on where the step ends, which puts a Jacobian in the likelihood.
-        steps = rows.steps[self.targets]
-        moved = values[steps]
-        moved[:, column] += _NUDGE
-        slopes = (flow.terms(moved)[:, used] - terms[steps]) / _NUDGE
-        self.slopes = (QUADRATURE[-1] + (rows.stride - 1) / 2) * slopes
 
     def solve(self, start: Tensor, n_rounds: int) -> _Estimate:
         """Gauss-Newton steps from ``start``, with the readout projected out."""
@@ -84,8 +77,7 @@ class _Problem:
         factor = self._factor(features, signal[self.targets])
         readout = torch.linalg.solve_triangular(factor[:-1, :-1], factor[:-1, -1:], upper=True)
         deviation = (factor[-1, -1].abs() / math.sqrt(len(features))).clamp_min(1e-12)
-        jacobian = (1 - self.slopes @ weights).clamp_min(1e-9).log().mean()
-        loss = float(deviation.log() - jacobian) + self.n_units / self.n_independent
+        loss = float(deviation.log()) + self.n_units / self.n_independent
         errors = signal[self.targets] - features @ readout
         return _Estimate(weights, features, readout, errors, loss)
 
@@ -99,19 +91,18 @@ class _Problem:
         n_features = at.features.shape[1]
         factor = self._factor(at.features, *gains, at.errors)[n_features:, n_features:]
         inverse, errors = torch.linalg.pinv(factor[:, :-1], rtol=1e-7), factor[:, -1]
-        slopes = (self.slopes / (1 - self.slopes @ at.weights)[:, None]).mean(0) @ nudges
-        return nudges @ inverse @ (errors - inverse.T @ slopes * errors.square().sum())
+        return nudges @ inverse @ errors
 
 
 def _fit_column(values: Tensor, column: int, rows: Rows, seed: int) -> tuple[_Problem, Tensor]:
     """Raise the reservoir's size, then the flow's degree, while each predicts clearly better."""
-    problem = _Problem(values, column, rows, 3, _SIZES[0], seed)
+    most_units = max(12, len(rows.targets) // rows.n_offsets // 3)
+    fewest, *others = sorted({min(size, most_units) for size in _SIZES})
+    problem = _Problem(values, column, rows, 3, fewest, seed)
     best = problem.solve(values.new_zeros(0), 20)
-    most_units = max(2 * _SIZES[0], len(rows.targets) // rows.n_offsets // 3)
-    for n_units in sorted({min(size, most_units) for size in _SIZES[1:]}):
+    for n_units in others:
         larger = _Problem(values, column, rows, 3, n_units, seed)
-        start = best.weights if problem.n_units > _SIZES[0] else values.new_zeros(0)
-        found = larger.solve(start, 20)
+        found = larger.solve(best.weights, 20)
         if found.loss < best.loss - 0.1:
             problem, best = larger, found
     for degree in _DEGREES:
@@ -128,9 +119,7 @@ def fit_flow(values: Tensor, rows: Rows, seed: int) -> Flow:
     """The flow of the joined segments ``values`` ``(T, d)``, one column at a time."""
     fits = [_fit_column(values, column, rows, seed) for column in range(values.shape[1])]
     flow = Flow(values[rows.steps[rows.targets]], max(problem.degree for problem, _ in fits))
-    for column, (problem, weights) in enumerate(fits):
-        if problem.n_units == _SIZES[0]:  # random forcing leaves the cubic too vague to extend
-            flow.trusted[column] = 1
+    for column, (_, weights) in enumerate(fits):
         flow.weights[flow.terms_of(column)[: len(weights)], column] = weights
     # A constant fits in the flow as well as in the forcing: give the forcing a mean of zero.
     flow.weights[0] = flow.separate(values)[rows.steps].mean(0)

@@ -39,18 +39,12 @@ class Design:
 
         Under controls, each path takes up the recorded protocol at another point.
         """
+        whole = np.append(0, self.lengths.cumsum())
         if self.controls is None:
-            paths = Series.from_paths(model.simulate(n_paths, n_steps, seed))
-            lengths = self.lengths.clip(max=n_steps)
-            cuts = np.tile(lengths, 1 + paths.n_samples // lengths.sum()).cumsum()
-            controls = None
-        else:
-            n_rows = len(self.controls)
-            rows = (np.arange(n_paths)[:, None] * n_rows // n_paths + np.arange(n_steps)) % n_rows
-            protocols = torch.from_numpy(self.controls[rows - 1])  # each drives the next row
-            paths = Series.from_paths(model.simulate(n_paths, n_steps, seed, protocols))
-            is_first = np.zeros(n_rows, bool)
-            is_first[self.lengths.cumsum() - self.lengths] = True
-            cuts, controls = np.flatnonzero(is_first[rows]), self.controls[rows.ravel()]
-        cuts = np.append(paths.segments[:, 0], cuts[cuts < paths.n_samples])
-        return replace(Series.from_breaks(paths.values, cuts), controls=controls)
+            like = Series(np.empty((0, 0)), np.stack([whole[:-1], whole[1:]], axis=1))
+            return Series.from_paths(model.simulate(n_paths, n_steps, seed)).cut_like(like)
+        rows = (np.arange(n_paths)[:, None] * whole[-1] // n_paths + np.arange(n_steps)) % whole[-1]
+        protocols = torch.from_numpy(self.controls[rows - 1])  # each drives the next row
+        paths = Series.from_paths(model.simulate(n_paths, n_steps, seed, protocols))
+        cuts = np.append(paths.segments[:, 0], np.flatnonzero(np.isin(rows, whole)))
+        return replace(Series.from_breaks(paths.values, cuts), controls=self.controls[rows.ravel()])
