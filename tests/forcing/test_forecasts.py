@@ -136,6 +136,11 @@ def test_the_module_is_the_model_that_samples(model):
     np.testing.assert_allclose(found, model.sample(200, 3, random_state=5), atol=1e-12)
 
 
+def test_slow_forcing_is_learned_from_a_short_recording():
+    x = systems.mixed_frequency_well(2200, 2, random_state=5)[0]
+    assert fitted(x).forecast_horizon_ > 200
+
+
 def test_given_settings_reach_the_second_reservoirs():
     times = np.arange(400)
     waves = np.sin(times / 2) + 0.5 * np.sin(times / 1.3)

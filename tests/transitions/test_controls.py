@@ -70,6 +70,15 @@ def test_a_colder_well_whether_the_control_is_a_temperature_or_its_inverse(to_co
     assert exit_rates(found).mean() == pytest.approx(true_rates().mean(), rel=0.2)
 
 
+def test_a_rate_too_small_to_simulate_is_carried_on_and_not_zero():
+    noises = [0.15, 0.2, 0.25]
+    model = fit([WELL(30_000, noise=noise, random_state=0)[0] for noise in noises], noises)
+    with pytest.warns(FitWarning, match="far outside"):
+        found = model.kinetics(controls=0.02)
+    assert "too rare to simulate" in found.method
+    assert 0 < found.rate_interval[0] < found.rate < min(1e-5, found.rate_interval[1])
+
+
 def test_a_force_that_fills_the_noisier_well_is_not_taken_for_heat():
     def step(x, normals, dt, tilt):
         x[0] += (x[0] - x[0] ** 3 - tilt) * dt + (0.15 + 0.05 * np.tanh(1.5 * x[0])) * normals[0]

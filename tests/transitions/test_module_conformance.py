@@ -24,18 +24,25 @@ class FromValues(nn.Module):
         return self.module((values, *self.rest), N_STEPS, 3, controls)
 
 
-@pytest.fixture(scope="module", params=["controlled", "forced"])
+@pytest.fixture(scope="module", params=["controlled", "forced", "steered"])
 def case(request):
     if request.param == "forced":
         x = np.sin(np.arange(400) / 2) + 0.5 * np.sin(np.arange(400) / 1.3)
         settings, controls = {"noise": "reservoir", "leak_rate": 0.6, "input_scaling": 0.2}, None
+    elif request.param == "steered":
+        settings, controls = {"self_check": False, "method": "levels"}, np.linspace(-1, 1, 4000)
+        x = systems.level_signal(
+            4000, n_levels=2, dwell=20, noise=0.2, artefact="coloured", random_state=0
+        ).data
     else:
         settings, controls = {"self_check": False}, np.linspace(-0.2, 0.2, 4000)
         x = systems.inertial_well(4000, tilt=controls, random_state=0)[0, :, 0]
     with warnings.catch_warnings(action="ignore"):
         model = NoiseTransitionRC(16, random_state=0, **settings).fit(x, controls=controls)
     assert (model.module_.horizon > 0) == (request.param == "forced")
-    starts = model.module_.starts_after(model.coordinates_.encode(x[:, None]), 5)
+    starts = model.module_.starts_after(
+        model.coordinates_.encode(x[:, None]), 5, np.zeros((len(x), 1))
+    )
     values = starts[0] + torch.linspace(-0.05, 0.05, 5)[:, None]
     return FromValues(model.module_, starts), values, torch.linspace(-1, 1, N_STEPS)[:, None]
 
