@@ -91,7 +91,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
         How many states to find.
     method : "auto", "levels" or "wells"
         Whether the signal jumps between flat levels, or moves smoothly between wells. "auto" is
-        decided on held-out samples, as in ``kinetics.measure``.
+        decided on held-out samples, as in ``kinetics.measure``. The published variant and
+        ``noise="reservoir"`` take it to mean "wells".
     periodic : {column: period}, or one period for all columns, optional
         Columns that are angles.
     variant : "standard" or "paper"
@@ -243,7 +244,8 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
     def _prepare(self, recordings: Recordings, controls: Any) -> Prepared:
         """Find the states, in a frame in which the controls do not move them."""
         as_published = self.variant == "paper"
-        method = "wells" if as_published and self.method == "auto" else self.method
+        is_smooth = as_published or self.noise == "reservoir"
+        method = "wells" if is_smooth and self.method == "auto" else self.method
         series, self.controls_ = fit_controls(recordings.series, recordings, controls)
         periods = read_periods(self.periodic, series.n_columns, recordings.names)
         self._frame = None

@@ -24,7 +24,7 @@ _SEARCH_SAMPLES = 200_000
 _CLEAR_GAIN = 0.8
 _LONGEST_SETTLING = 20_000
 # How close, in log, a reservoir must come unaided to the rates of levels: overall, and per level.
-_CLOSE_RATE, _CLOSE_DWELL = 0.06, 0.12
+_CLOSE_RATE, _CLOSE_DWELL = 0.08, 0.12
 
 
 class Fit(NamedTuple):
@@ -89,14 +89,22 @@ class Learner:
 
     def _for_levels(self, given: TransitionSettings, reference: Reference | None) -> Fit:
         """The reservoir alone if it finds the rates with no calibration, and else a steered one."""
-        if reference is not None and self.series.controls is None:
-            part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
-            model, settings, _ = part.attempt(given, None)
-            found = reference.check(model, self.seed)
-            is_close = np.abs(np.log(found.dwell_ratios)).max() < _CLOSE_DWELL
-            if is_close and abs(np.log(found.rate_ratio)) < _CLOSE_RATE and not found.misses:
-                return Fit(model, settings, found)
-        return self._steered(given, reference)
+        if reference is None or self.series.controls is not None:
+            return self._steered(given, reference)
+        part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
+        model, settings, _ = part.attempt(given, None)
+        found = reference.check(model, self.seed)
+        alone = Fit(model, settings, found)
+        # The paths' own rates are uncertain, by about half the data's error, which counts too.
+        rate = abs(np.log(found.rate_ratio)) + found.rate_error / 2
+        if (
+            alone.passes
+            and rate < _CLOSE_RATE
+            and np.abs(np.log(found.dwell_ratios)).max() < _CLOSE_DWELL
+        ):
+            return alone
+        steered = self._steered(given, reference)
+        return alone if alone.passes and not steered.passes else steered
 
     def _steered(self, given: TransitionSettings, reference: Reference | None) -> Fit:
         data = (self.series, self.labeller, self.counted)

@@ -42,6 +42,15 @@ class SteeredModel(PathModel):
     one of the ``residuals`` that were recorded on the same level, near a jump or far from any.
     Several hidden states may share a level. Their chances of a jump follow a ``RateLaw``, which has
     no slopes in a model without controls. Hum is not generated.
+
+    Examples
+    --------
+    >>> from rctorch import systems
+    >>> from rctorch.estimators import NoiseTransitionRC
+    >>> made = systems.level_signal(5000, n_levels=2, dwell=30, noise=0.4, random_state=0)
+    >>> module = NoiseTransitionRC(40, self_check=False, random_state=0).fit(made.data).module_
+    >>> type(module).__name__, module(module.stationary_starts(4, seed=0), 100).shape
+    ('SteeredModel', torch.Size([4, 100, 1]))
     """
 
     plain = ("lead", "noise_scale", "circles")
