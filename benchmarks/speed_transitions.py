@@ -82,12 +82,14 @@ def measure():
         labels = ClusterModel(states).transform(x, n_jobs=torch.get_num_threads())
         return TransitionCountEstimator(1, "sliding").fit_fetch(labels)
 
-    print_header("measure, 10 million samples", "ours, s", "deeptime, s", "ratio")
+    names = 'method="wells", s', 'method="auto", s', "deeptime, s", "ratios"
+    print_header("measure, 10 million samples, states given", *names)
     for name in ("double well", "measurement noise", "tristable"):
         system = systems.CATALOGUE[name]
         x, states = system(10**7, random_state=0)[0], system.stable_states
-        ours, theirs = race(partial(kinetics.measure, x, states), partial(with_deeptime, x, states))
-        print_row(name, ours, theirs, theirs / ours)
+        calls = [partial(kinetics.measure, x, states, method=how) for how in ("wells", "auto")]
+        *ours, theirs = race(*calls, partial(with_deeptime, x, states))
+        print_row(name, *ours, theirs, " and ".join(f"{theirs / time:.2f}" for time in ours))
 
 
 def limit():

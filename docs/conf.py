@@ -37,11 +37,19 @@ myst_heading_anchors = 4
 nb_execution_mode = "off"  # the release tests run the notebooks, which are stored with their output
 
 default_role = "literal"
-add_module_names = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 numpydoc_show_class_members = False
+# Our own classes become links where they stand as a type.
+numpydoc_xref_param_type = True
+numpydoc_xref_ignore = "all"
+numpydoc_xref_aliases = {
+    name: f"~rctorch.{package}.{name}"
+    for package in reversed(rctorch._SUBPACKAGES)
+    for name in getattr(rctorch, package).__all__
+    if name[0].isupper()
+}
 # Some file systems cannot tell kinetics.Drift from kinetics.drift.
 autosummary_filename_map = {
     f"rctorch.kinetics.{name}": f"rctorch.kinetics.{name}-class" for name in ("Drift", "Passages")
@@ -91,8 +99,9 @@ def skip_foreign_members(app, what, name, member, skip, options):
 def describe_system(app, what, name, item, options, lines):
     """A ready-made system is an instance, and its equation holds its description."""
     if isinstance(item, System):
-        call = f"Call it like any :class:`~rctorch.systems.{type(item).__name__}`."
-        lines[:] = [*inspect.getdoc(item.equation).splitlines(), "", call, ""]
+        use = "Call it like any :class:`~rctorch.systems.System`. See :doc:`/systems`."
+        lines[:] = [*inspect.getdoc(item.equation).splitlines(), "", use, ""]
+    lines[:] = [line.replace("Eq. ", "Equation ") for line in lines]  # "." ends a summary
 
 
 def setup(app):
