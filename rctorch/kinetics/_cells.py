@@ -169,7 +169,7 @@ def around(values: Any, half_widths: Any) -> Floats:
     return np.stack([values - half_widths, values + half_widths], axis=-1)
 
 
-def filled_cells(sizes: Floats, fewest: int) -> NDArray[np.int64]:
+def filled_cells(sizes: NDArray[Any], fewest: int) -> NDArray[np.int64]:
     """The cells that hold ``fewest`` samples or more."""
     if sizes.max() < fewest:
         raise ValueError(

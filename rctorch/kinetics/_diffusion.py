@@ -135,7 +135,7 @@ def drift_diffusion(
         products = kicks[:, i] * kicks[:, j]
         if later is not None:
             products += kicks[:, i] * later[:, j] + later[:, i] * kicks[:, j]
-            noise[i] = np.sqrt(max(0, -np.mean(kicks[:, i] * later[:, i]))) * (memory[i] < 0)
+            noise[i] = np.maximum(0, -np.mean(kicks[:, i] * later[:, i])) ** 0.5 * (memory[i] < 0)
         moments = np.array(steps.mean(products, level)) * steps.sizes / (steps.sizes - 1) / (2 * dt)
         diffusion[:, i, j], error[:, i, j] = diffusion[:, j, i], error[:, j, i] = moments
     for message in _findings(grid.names, memory, relaxation, noise):

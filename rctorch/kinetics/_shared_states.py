@@ -31,13 +31,13 @@ def split(series: Series, controls: Floats) -> tuple[Floats, list[Series]]:
     """
     series = replace(series, controls=controls).compact()
     controls = np.asarray(series.controls)
-    pieces = _pieces(series, np.diff(controls, axis=0).any(axis=1))
+    pieces = _pieces(series, controls)
     values, numbers = np.unique(controls[pieces.segments[:, 0]], axis=0, return_inverse=True)
     if _too_brief(pieces, series) or len(values) > _MOST_CONDITIONS:
         spans = np.ptp(controls, axis=0)
         shares = (controls - controls.min(axis=0)) / np.where(spans > 0, spans, 1)
         bins = np.minimum(shares * _RAMP_BINS, _RAMP_BINS - 1).astype(np.int8)
-        pieces = _pieces(series, np.diff(bins, axis=0).any(axis=1))
+        pieces = _pieces(series, bins)
         if _too_brief(pieces, series):
             raise ValueError(
                 f"controls changes every {pieces.typical_length} sample(s) or so, too quickly to "
@@ -57,8 +57,9 @@ def split(series: Series, controls: Floats) -> tuple[Floats, list[Series]]:
     return values, [replace(part, controls=None).compact() for part in parts]
 
 
-def _pieces(series: Series, changes: NDArray[np.bool_]) -> Series:
-    """Cut after each row that ``changes`` marks. Pieces still know their recording."""
+def _pieces(series: Series, conditions: NDArray[Any]) -> Series:
+    """Cut wherever the row of ``conditions`` changes. Pieces still know their recording."""
+    changes = np.diff(conditions, axis=0).any(axis=1)
     breaks = np.append(np.flatnonzero(changes) + 1, series.segments[:, 0])
     segments = Series.from_breaks(series.values, breaks).segments
     if len(segments) > len(series.segments):

@@ -176,7 +176,7 @@ def passages(found: Passages, *, ax: Axes | None = None) -> Axes:
     """
     _results({None: found}, Passages, "passages")
     ax, n_columns = get_axes(ax), found.states.shape[1]
-    periods, lines = found.periods[:2], {}
+    periods, lines = found.periods[:2], dict[str, Any]()
     for index in np.unique(
         np.linspace(0, len(found) - 1, min(len(found), _MOST_PATHS)).astype(int)
     ):

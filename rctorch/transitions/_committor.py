@@ -201,10 +201,9 @@ def _shoot(
     for block in model.blocks(model.resting_starts(starts), _LONGEST_SHOT, seed, controls=controls):
         paths = np.concatenate([past, block.numpy(force=True)[going]], axis=1)
         values = Series.from_paths(paths).averaged(edges.window).samples()
-        cores = np.full(len(values), -1, np.int8)
+        cores = np.full((len(going), block.shape[1]), -1, np.int8)
         for state, reach in enumerate(reaches):
-            cores[edges.progress(values, state) <= reach] = state
-        cores = cores.reshape(len(going), -1)
+            cores[edges.progress(values, state).reshape(cores.shape) <= reach] = state
         ends[going] = cores[np.arange(len(going)), (cores >= 0).argmax(axis=1)]
         past, going = paths[ends[going] < 0, block.shape[1] :], going[ends[going] < 0]
         if len(going) <= _UNDECIDED * len(starts):
