@@ -21,7 +21,9 @@ Floats = NDArray[np.floating]
 _SAMPLES, _SAMPLES_TO_TEST = 500_000, 100_000
 _WINDOWS = (1, 4, 16)
 _NO_BEND, _CLEAR_BEND = 3.0, 10.0  # held-out nats of a nonlinear force over a linear one
-_DEEP_VALLEY, _EMPTY_VALLEY = 0.03, 0.001  # shares of samples in the middle fifth between peaks
+_DEEP_VALLEY, _EMPTY_VALLEY = 0.06, 0.002  # the samples midway between peaks, over those on them
+_WHITE = 1.95  # a step's variance over a sample's, which is 2 with no memory
+_REGULAR = 0.1  # the scatter of a cycle's length; that of hopping is about 0.7
 
 
 class Choice(NamedTuple):
@@ -43,35 +45,49 @@ def find_wells(
     Any slow signal leaves peaks where it happened to linger. They are wells only if a nonlinear
     force predicts held-out steps better than a linear one: ``bend`` is that gain, in nats.
     """
-    series = series.portion(_SAMPLES)
-    doubts = []
-    if view and len(view.lines):
-        grid = view.grid(series.portion(_SAMPLES_TO_TEST))
-        if view.without_hum(grid).series.values.var() < 0.5 * grid.series.values.var():
-            doubts.append(
-                "X is mostly a regular oscillation, which is no hopping between states. Any "
-                "transitions that are counted are its cycles."
-            )
+    series, doubts = series.portion(_SAMPLES), []
     centres = _peaks(series, n_states) if states is None else states
     if view and states is None and not n_states and len(centres) > 1 and bend < _CLEAR_BEND:
-        first, second = max(
-            combinations(centres, 2), key=lambda pair: np.linalg.norm(pair[1] - pair[0])
-        )
-        axis = (second - first) / np.sum((second - first) ** 2)
-        along = replace(series, values=((series.values - first) @ axis)[:, None])
+        along = _along_widest_axis(series, centres)
         if series.n_columns > 1 or series.n_samples > _SAMPLES_TO_TEST // 3:
             part = replace(along, values=4 * along.values - 2).portion(_SAMPLES_TO_TEST)
             own = View.of(part)
             bend = max(bend, fit_smooth(own.without_hum(own.grid(part)).track(own)).bend)
-        between = np.mean(np.abs(along.values - 0.5) < 0.1)
-        if bend < _NO_BEND and between > _DEEP_VALLEY:
+        first, between, second = (np.mean(abs(along.values - x) < 0.1) for x in (0, 0.5, 1))
+        valley = between / (first + second + 1e-9)
+        has_memory = along.differenced().samples().var() < _WHITE * along.values.var()
+        if (bend < _NO_BEND or not has_memory) and valley > _DEEP_VALLEY:
             centres = series.samples().mean(axis=0, keepdims=True)
-        elif bend < _CLEAR_BEND and between > _EMPTY_VALLEY:
+        elif bend < _CLEAR_BEND and valley > _EMPTY_VALLEY:
             doubts.append(
                 "The density of X has several peaks, but a random walk or a slow wander explains "
                 "it about as well as wells do. The states may be where it happened to linger."
             )
-    return Choice(with_window(Cores(centres), series), tuple(doubts))
+    cores = with_window(Cores(centres), series)
+    if view and _is_periodic(series.portion(_SAMPLES_TO_TEST), view, cores):
+        doubts = [
+            "X is mostly a regular oscillation, which is no hopping between states. Any "
+            "transitions that are counted are its cycles."
+        ]
+    return Choice(cores, tuple(doubts))
+
+
+def _along_widest_axis(series: Series, centres: Floats) -> Series:
+    """The position between the two farthest centres, which lie at 0 and 1."""
+    first, second = max(combinations(centres, 2), key=lambda ends: pdist(ends)[0])
+    axis = (second - first) / np.sum((second - first) ** 2)
+    return replace(series, values=((series.values - first) @ axis)[:, None])
+
+
+def _is_periodic(series: Series, view: View, cores: Cores) -> bool:
+    """Whether sharp lines hold most of the variance, or slow cycles all take the same time."""
+    if len(view.lines):
+        grid = view.grid(series)
+        if view.without_hum(grid).series.values.var() < 0.5 * grid.series.values.var():
+            return True
+    dwells = cores.dwells(series)
+    cycles = np.diff(dwells.start[dwells.entered & (dwells.state == 0)])
+    return len(cycles) >= 4 and bool(cycles.std() < _REGULAR * cycles.mean())
 
 
 def _peaks(series: Series, n_states: int | None) -> Floats:

@@ -322,3 +322,12 @@ def test_a_level_between_two_given_states_is_on_the_way():
 def test_the_search_for_a_baseline_at_the_start_adds_no_level():
     made = systems.level_signal(30_000, artefact="drift", random_state=3014)
     assert_found(made.data, made.labels)
+
+
+def test_a_slow_sine_is_named_and_ripples_in_flat_noise_are_no_wells():
+    rng = np.random.default_rng(7008)
+    sine = np.sin(np.arange(20_000) / rng.uniform(5, 500)) + 0.3 * rng.standard_normal(20_000)
+    with pytest.warns(FitWarning, match="oscillation"):
+        assert len(kinetics.measure(sine).states) == 2
+    for seed in (7010, 7015):
+        assert len(kinetics.find_states(np.random.default_rng(seed).random(20_000))) == 1
