@@ -132,9 +132,15 @@ def public_calls():
         yield f"the same, preset {name}", preset, "rows", 30, 300
     spreading = TEPCClassifier()
     yield "`TEPCClassifier.fit`, 18 labels", on(spreading.fit, few_labels), "rows", 100, 10_000
-    yield "the same, all labelled", on(spreading.fit, labelled), "rows", 100, 10_000
+    yield "the same, all labelled", on(spreading.fit, labelled), "rows", 100, 3000
     yield "its `predict`", on(spreading.predict, rows), "rows", 1, 10_000
-    yield "`connectivities`", on(fitted().connectivities, rows), "rows", 100, 10_000
+    yield (
+        "`connectivities`",
+        lambda n: partial(fitted(n).connectivities, rows(n)),
+        "rows",
+        100,
+        10_000,
+    )
     yield "`save` and `load`", saved, "rows", 100, 5000
     for method in ("rk4", "dopri5"):
         yield (

@@ -16,7 +16,7 @@ from sklearn.datasets import make_blobs
 
 from benchmarks._chaotic_calls import public_calls
 from benchmarks._chaotic_tables import benchmark_proteins
-from benchmarks._report import best_time, print_header, print_row, race, run_sections, seconds
+from benchmarks._report import best_time, print_header, print_row, race, run_sections
 from rctorch import OscillatorNetwork
 from rctorch._backend import serial_blas
 from rctorch.estimators import TEPCTransformer
@@ -163,7 +163,7 @@ def calls():
     print_header("Call", "Small input", "ms", "Large input", "ms")
     for name, prepare, unit, *sizes in public_calls():
         small = 1e3 * best_time(prepare(sizes[0]), 5)
-        large = 1e3 * seconds(prepare(sizes[1]))  # the small input has warmed it up
+        large = 1e3 * best_time(prepare(sizes[1]), 1)
         print_row(name, f"{sizes[0]:,} {unit}", small, f"{sizes[1]:,} {unit}", large)
 
 
