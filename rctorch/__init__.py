@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, estimators/ and tuning/ lie beside this package instead of inside it.
 _root = Path(__file__).resolve().parent.parent

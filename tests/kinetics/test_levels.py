@@ -9,6 +9,7 @@ import pytest
 from scipy import signal, stats
 
 from rctorch import kinetics, systems
+from rctorch.estimators import NoiseTransitionRC
 from rctorch.kinetics import FitWarning
 from rctorch.kinetics._chain import Chain, Track
 from rctorch.systems._levels import ARTEFACTS
@@ -331,3 +332,12 @@ def test_a_slow_sine_is_named_and_ripples_in_flat_noise_are_no_wells():
         assert len(kinetics.measure(sine).states) == 2
     for seed in (7010, 7015):
         assert len(kinetics.find_states(np.random.default_rng(seed).random(20_000))) == 1
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize(("name", "n_levels"), [("bursts", 2), ("three", 4)])
+def test_the_readmes_three_lines_on_labelled_channels(name, n_levels):
+    channels = recorded("channels.npz")
+    k = NoiseTransitionRC(dt=1e-4, random_state=0).fit(channels[name]).kinetics()
+    assert len(k.states) == n_levels
+    assert k.rate == pytest.approx(1e4 * rate_of(channels[f"{name}_open"]), rel=0.05)

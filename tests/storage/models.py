@@ -14,6 +14,7 @@ from rctorch import systems
 from rctorch.estimators import (
     BFactorRegressor,
     NoiseTransitionRC,
+    TEPCClassifier,
     TEPCTransformer,
     TrajectoryClassifier,
 )
@@ -47,7 +48,21 @@ def forced():
     return model
 
 
+def levels():
+    made = systems.level_signal(4000, n_levels=3, dwell=20, artefact="hum", random_state=0)
+    return NoiseTransitionRC(8, self_check=False, random_state=0).fit(made.data)
+
+
+def controlled():
+    tilts = [-0.1, 0.1]
+    runs = [systems.double_well(4000, tilt=tilt, random_state=0)[0] for tilt in tilts]
+    return NoiseTransitionRC(16, self_check=False, random_state=0).fit(runs, controls=tilts)
+
+
 BUILDERS = {
+    "levels": levels,
+    "controlled": controlled,
+    "labels": lambda: TEPCClassifier().fit(TABLE[:40], np.r_[0, 1, 0, 1, [-1] * 36]),
     "transitions": transitions,
     "forced": forced,
     "samples": lambda: TEPCTransformer(scales=(3, 6), n_replicas=2).fit(TABLE[:40]),
@@ -70,6 +85,16 @@ def outputs(name, model):
                 "counted": model.data_kinetics_.rates,
                 "check": model.check_.mismatch,
             }
+        case "levels":
+            return {
+                "sample": model.sample(10, 3),
+                "labels": model.predict_states(1 + TRACE),
+                "rates": model.kinetics().rates_interval,
+            }
+        case "controlled":
+            return {"sample": model.sample(10, 3, controls=0.05)}
+        case "labels":
+            return {"probabilities": model.predict_proba(TABLE)}
         case "forced":
             return {
                 "forecast": model.forecast(TRACE, 3, 2),

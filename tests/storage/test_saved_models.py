@@ -12,6 +12,7 @@ import torch
 from sklearn.exceptions import NotFittedError
 
 from rctorch.estimators import NoiseTransitionRC, TEPCTransformer, load
+from rctorch.estimators._storage import FORMAT_VERSION
 from tests.storage.models import BUILDERS, FOLDER, TABLE, outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
@@ -33,10 +34,20 @@ def rewrite(path, change):
         np.savez(file, **arrays)
 
 
-@pytest.mark.parametrize("name", BUILDERS)
-def test_files_of_format_1_open_and_give_what_they_gave(name):
-    found = outputs(name, load(FOLDER / "format1" / f"{name}.npz"))
-    with np.load(FOLDER / "format1" / f"{name}.expected.npz") as expected:
+FROZEN = sorted(FOLDER.glob("format*/*.expected.npz"))
+
+
+def test_every_kind_of_model_is_frozen_in_the_present_format():
+    names = [path.name for path in FROZEN if path.parent.name == f"format{FORMAT_VERSION}"]
+    assert names == sorted(f"{name}.expected.npz" for name in BUILDERS)
+    assert sum(path.parent.name == "format1" for path in FROZEN) == 6
+
+
+@pytest.mark.parametrize("path", FROZEN, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_files_of_every_format_open_and_give_what_they_gave(path):
+    name = path.name.partition(".")[0]
+    found = outputs(name, load(path.with_name(f"{name}.npz")))
+    with np.load(path) as expected:
         assert set(expected) == set(found)
         for key, value in expected.items():  # to the rounding of another processor
             np.testing.assert_allclose(found[key], value, rtol=1e-3, atol=1e-3, err_msg=key)
