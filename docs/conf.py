@@ -6,6 +6,8 @@ import json
 import re
 from pathlib import Path
 
+from numpydoc.xref import DEFAULT_LINKS
+
 import rctorch
 from rctorch.systems import System
 
@@ -44,7 +46,8 @@ numpydoc_show_class_members = False
 # Our own classes become links where they stand as a type.
 numpydoc_xref_param_type = True
 numpydoc_xref_ignore = "all"
-numpydoc_xref_aliases = {
+numpydoc_xref_aliases = {word: word for word in DEFAULT_LINKS}  # those need the network
+numpydoc_xref_aliases |= {
     name: f"~rctorch.{package}.{name}"
     for package in reversed(rctorch._SUBPACKAGES)
     for name in getattr(rctorch, package).__all__
