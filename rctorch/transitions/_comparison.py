@@ -1,6 +1,7 @@
 """How far generated paths are from data, in rate, distribution and spectrum."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +76,8 @@ class Comparison:
         worst column.
     trend : float
         Under controls, how differently the rates depend on them, in units of its tolerance.
+    spectrum_error : float
+        For levels, the dB by which the power of the jumps is uncertain, as their number is.
 
     Examples
     --------
@@ -98,6 +101,7 @@ class Comparison:
     step_ratio: float
     at_limit: float
     trend: float = 0.0
+    spectrum_error: float = 0.0
 
     def _criteria(self) -> dict[str, float]:
         """Each finding, with its size in units of its tolerance."""
@@ -120,7 +124,8 @@ class Comparison:
         return criteria | {
             f"the distribution is off by {self.distribution:.2f} deviations": self.distribution
             / allowed,
-            f"the spectrum is off by {self.spectrum:.1f} dB": self.spectrum / 1.5,
+            f"the spectrum is off by {self.spectrum:.1f} dB": self.spectrum
+            / max(1.5, self.spectrum_error),
             f"the step-to-step deviation is off by {self.step_ratio - 1:+.0%}": step / 0.1,
             f"{self.at_limit:.1%} of samples touch the range limit": self.at_limit / 0.02,
             "the rates depend on the controls in another way": self.trend,
@@ -199,6 +204,7 @@ class Reference:
             spectrum=float(levels.max()),
             step_ratio=float(steps[np.abs(np.log(steps)).argmax()]),
             at_limit=self._excess_at_limit(model, paths),
+            spectrum_error=float(10 / np.log(10) * rate[1]) * data.kinetics.is_hidden,
             trend=data.law.distance(generated.law) if data.law and generated.law else 0.0,
         )
 
@@ -229,5 +235,11 @@ def log_rate_ratios(
     ratio = np.log((expected + 0.1) / (counts[1] + 0.1))
     count = np.maximum(counts[1], np.where(counts[1] > 0.5, 1, 0.4))
     longer = generated.time_in_state.sum() / (data.time_in_state.sum() + 1) + 1e-3
-    dispersion = (data.dispersion if axis is None else 1.0) / data.information
+    dispersion: Any = data.dispersion if axis is None else 1.0
+    if axis == 1 and data.is_hidden:  # a level may hold hidden states of very unlike dwells
+        dwells = [data.dwell_times(state) for state in range(len(data.states))]
+        dispersion = np.array(
+            [max(1, t.var() / t.mean() ** 2) if len(t) > 2 else 1 for t in dwells]
+        )
+    dispersion = dispersion / data.information
     return ratio, np.sqrt(dispersion * (1 + 1 / max(longer, 0.25)) / count)
