@@ -231,7 +231,7 @@ def _as_numbers(values: Any) -> Any:
         if hasattr(values, "to_numpy") and hasattr(values, "isna"):
             return values.to_numpy(np.float64, na_value=np.nan)
         if isinstance(values, np.ma.MaskedArray):
-            return values.astype(np.float64).filled(np.nan)
+            return np.ma.filled(values.astype(np.float64), np.nan)
         return np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(

@@ -42,8 +42,7 @@ class Frame:
 
     def release(self, controls: Floats) -> tuple[Floats, Floats]:
         """The factor and then the offset that undo ``hold``."""
-        scale = 1 + controls @ self.stretch  # a current changes sign at the reversal voltage
-        scale = np.copysign(np.abs(scale).clip(_LEAST_SCALE), scale)
+        scale = (1 + controls @ self.stretch).clip(_LEAST_SCALE)
         return scale, self.centre * (1 - scale) + controls @ self.shift
 
 

@@ -98,7 +98,8 @@ class TransitionModel(PathModel):
 
     def stationary_starts(self, n_paths: int, seed: int, controls: Tensor | None = None) -> Starts:
         self._check_paths(n_paths)
-        rng, starts = np.random.default_rng(seed), (self.start_values, self.start_states)
+        rng = np.random.default_rng(seed)
+        starts: Starts = (self.start_values, self.start_states)
         chosen = rng.integers(len(self.start_values), size=n_paths)
         if controls is None or self.response is None:
             return tuple(take_rows(part, chosen) for part in starts)

@@ -55,7 +55,7 @@ class _Cell(NamedTuple):
     """One kind of transition in one condition: the controls when it came, and while it could."""
 
     events: Floats
-    count: float
+    number: float
     waits: Floats
     durations: Floats
 
@@ -82,7 +82,7 @@ class RateLaw(NamedTuple):
             informations.append(counted.information)
             for pair, cell in _cells(counted, np.asarray(part.controls)).items():
                 cells.setdefault(pair, []).append(cell)
-        cells = {pair: own for pair, own in cells.items() if sum(c.count for c in own) >= 0.5}
+        cells = {pair: own for pair, own in cells.items() if sum(c.number for c in own) >= 0.5}
         with serial_blas():
             deviance, best = _regress(cells, n_states, np.zeros(controls.shape[1]))
             for column, values in enumerate(controls.T if may_bend else []):
@@ -175,7 +175,7 @@ def _regress(
         return np.insert(_bent(controls, bends), 0, 1, axis=1)
 
     for pair, own in cells.items():
-        total = np.sum([cell.count * terms(cell.events).mean(axis=0) for cell in own], axis=0)
+        total = np.sum([cell.number * terms(cell.events).mean(axis=0) for cell in own], axis=0)
         waits = terms(np.concatenate([cell.waits for cell in own]))
         durations = np.concatenate([cell.durations for cell in own])
         weights = np.log(total[0] / durations.sum()) * np.eye(size)[0]
@@ -189,7 +189,7 @@ def _regress(
         coefficients[pair] = weights
         deviance += 2 * (expected.sum() - total @ weights) + weights @ prior @ weights
         each = np.add.reduceat(expected, np.cumsum([0] + [len(cell.waits) for cell in own[:-1]]))
-        scatter += np.sum((np.array([cell.count for cell in own]) - each) ** 2 / (each + 1))
+        scatter += np.sum((np.array([cell.number for cell in own]) - each) ** 2 / (each + 1))
         freedom += max(0, len(own) - size)
     excess = max(1, scatter / freedom) if freedom else 1
     return deviance, RateLaw(coefficients, excess * covariances, bends)

@@ -203,9 +203,9 @@ class Regression:
             predicted = predicted + response(controls)[0]
             residuals = following - predicted
             situations = _situations(_separated_noise(now, predicted, residuals, settings))
-            given = (part.numpy(force=True).astype(np.float64) for part in (residuals, controls))
+            sizes, given = (part.double().numpy(force=True) for part in (residuals, controls))
             with serial_blas():
-                warming, response.power = fit_warming(*given, situations, shrink)
+                warming, response.power = fit_warming(sizes, given, situations, shrink)
             response.warming.copy_(torch.from_numpy(warming))
             residuals /= response(controls)[1][:, None]
         # Drawn in a little, so that rounding cannot carry a value past the data's extremes.
@@ -227,6 +227,7 @@ class Regression:
 
 def _situations(noise: ResidualNoise) -> NDArray[np.int64]:
     """The leaf of each residual."""
+    assert noise.order is not None
     sizes, order = noise.leaf_sizes.numpy(force=True), noise.order.numpy(force=True)
     return np.repeat(np.arange(len(sizes)), sizes)[order.argsort()]
 

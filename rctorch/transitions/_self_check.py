@@ -109,7 +109,7 @@ class Learner:
     def _steered(self, given: TransitionSettings, reference: Reference | None) -> Fit:
         data = (self.series, self.labeller, self.counted)
         model, settings = learn_steered(*data, given, self.circles, self.seed)
-        return Fit(model, settings, reference and reference.check(model, self.seed))
+        return Fit(model, settings, reference.check(model, self.seed) if reference else None)
 
     def attempt(self, settings: TransitionSettings, reference: Reference | None) -> Fit:
         """One regression; with a reference, also the calibration of its rates and a comparison."""

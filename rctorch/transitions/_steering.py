@@ -68,7 +68,7 @@ def learn_steered(
         :, 0
     ]
     if series.controls is not None:
-        controls = series.controls[regression.rows]
+        controls = series.controls[regression.rows].astype(np.float64)
         with serial_blas():
             warming, power = fit_warming(residuals.astype(np.float64), controls, kinds, True)
         no_push = torch.zeros(len(warming), 0).to(model.start_values)
