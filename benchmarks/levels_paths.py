@@ -20,10 +20,13 @@ ARTEFACTS = ("clean", "coloured", "filtered", "hum", "drift", "missing", "short"
 
 
 def hmmlearn_rate(paths, levels):
-    """Per step, from a Gaussian hidden Markov model that starts at the right levels."""
+    """Per step, from a Gaussian hidden Markov model that starts at the right levels.
+
+    The levels share one width, or else a wide one would stand for a whole burst.
+    """
     n_states, spacing = len(levels), np.diff(levels[:, 0]).mean()
-    hmm = GaussianHMM(n_states, n_iter=12, init_params="", implementation="scaling")
-    hmm.means_, hmm.covars_ = levels, np.full((n_states, 1), (spacing / 3) ** 2)
+    hmm = GaussianHMM(n_states, "tied", n_iter=12, init_params="", implementation="scaling")
+    hmm.means_, hmm.covars_ = levels, [[(spacing / 3) ** 2]]
     hmm.startprob_ = np.full(n_states, 1 / n_states)
     hmm.transmat_ = 0.9 * np.eye(n_states) + 0.1 / n_states
     hmm.fit(paths.reshape(-1, 1), [paths.shape[1]] * len(paths))
