@@ -149,7 +149,7 @@ def nothing(options):
     }
     print_header("signal", "one state, of 20", "more, with a warning", "more, in silence")
     for name, make in kinds.items():
-        seeds = range(options.first_seed, options.first_seed + 20)
+        seeds = range(options.first_seed + 1000, options.first_seed + 1020)
         results = [
             with_warnings(kinetics.measure, make(np.random.default_rng(seed))) for seed in seeds
         ]

@@ -127,6 +127,8 @@ def with_window(cores: Cores, series: Series) -> Cores:
     along = series.values @ (axis / (axis @ axis))
     one, two = (np.mean((along[rows + lag] - along[rows]) ** 2) for lag in (1, 2))
     noise = np.sqrt(max(0.0, one - two / 2))
+    if one > _WHITE * along.var():
+        return cores  # nothing slow is left for an average to show
     if 8 * np.sqrt(np.mean(vq(series.values[rows], cores.centres)[1] ** 2) / (axis @ axis)) < 1:
         return cores  # the samples lie on the states, so their steps are no noise
     while 8 * noise > 1 and cores.window < min((14 * noise) ** 2, series.typical_length / 8):

@@ -1,6 +1,8 @@
 """Read one recording or several, from arrays, tables and tensors."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -43,10 +45,11 @@ def read_recordings(X: Any) -> Recordings:
     """Read ``(T,)``, ``(T, d)``, ``(R, T, d)`` or a list of recordings of any lengths.
 
     A row with NaN, a masked row, and a hole in an evenly spaced pandas index are gaps. Nested plain
-    lists of equal length are one table, with a row per time step.
+    lists of equal length are one table, with a row per time step. A table with a MultiIndex holds
+    a recording for each value of the outer levels.
     """
     several = holds_recordings(X)
-    items = list(X) if several else [X]
+    items = list(X) if several else _split_by_index(X)
     names = [list(item.columns) for item in items if hasattr(item, "columns")]
     if any(other != names[0] for other in names):
         raise ValueError("The recordings have different columns. Select the same ones in each.")
@@ -83,6 +86,29 @@ def read_recordings(X: Any) -> Recordings:
     return Recordings(
         series, sizes, layout, names[0] if names else None, device, common_step(steps)
     )
+
+
+def _split_by_index(X: Any) -> list[Any]:
+    """A table's recordings, which all but the last level of its index tell apart."""
+    is_grouped = hasattr(X, "ngroups") or isinstance(X, Mapping | Iterator)
+    if is_grouped or (
+        getattr(X, "dtype", None) == np.dtype(object) and np.ndim(next(iter(X), 0)) and X.ndim == 1
+    ):
+        raise ValueError(
+            f"X is a {type(X).__name__} of recordings. Pass them as a list, such as "
+            "list(traces.values()) or [trace for _, trace in table.groupby(name)]."
+        )
+    if getattr(getattr(X, "index", None), "nlevels", 1) == 1:
+        return [X]
+    outer = list(range(X.index.nlevels - 1))
+    numbers = X.groupby(level=outer, sort=False).ngroup().to_numpy()
+    if (np.diff(numbers) < 0).any():
+        raise ValueError(
+            "The rows of each recording in X must stand together, with time as the last level of "
+            "the index. Use X.sort_index(), after X.swaplevel() if time comes first."
+        )
+    edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(X)]
+    return [X.iloc[start:stop].droplevel(outer) for start, stop in pairwise(edges)]
 
 
 def holds_recordings(X: Any) -> bool:

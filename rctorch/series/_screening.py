@@ -22,7 +22,28 @@ def screen(recordings: Recordings, periods: NDArray[np.floating]) -> Series:
         if not periods[column]:
             _refuse_clock(recordings, column)
             _warn_of_wrapping(recordings, column)
+    if series.n_columns >= 3 and not periods.any():
+        _warn_of_sweeps(series)
     return _without_spikes(series)
+
+
+def _warn_of_sweeps(series: Series) -> None:
+    """Columns that are alike and slow, yet have nothing to do with each other."""
+    part = series.portion(_SAMPLES_TO_JUDGE)
+    columns, steps = part.values[:, :32], part.differenced().samples()[:, :32]
+    spreads = columns.std(axis=0)
+    is_alike = (
+        np.ptp(columns.mean(axis=0)) < 2 * spreads.min() and spreads.max() < 2 * spreads.min()
+    )
+    if not (is_alike and len(steps) and (steps.std(axis=0) < 1.25 * spreads).all()):
+        return
+    if np.abs(np.corrcoef(columns.T)[np.triu_indices(len(spreads), 1)]).mean() < 0.25:
+        warnings.warn(
+            f"The {series.n_columns} columns of X are alike but unrelated, as separate sweeps or "
+            "molecules are. They are read as one recording of many variables. If each is a "
+            "recording of its own, pass list(np.asarray(X).T).",
+            stacklevel=5,
+        )
 
 
 def _refuse_transposed(recordings: Recordings) -> None:

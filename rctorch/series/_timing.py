@@ -18,6 +18,7 @@ _CALENDAR = np.array([60, 3600, 86_400, 604_800, 2_629_746, 31_556_952])  # seco
 class IndexStep(NamedTuple):
     size: float  # seconds, if ``is_dated``
     is_dated: bool
+    is_whole: bool = False  # as row numbers are, which a given dt need not match
 
 
 def read_index(item: Any) -> tuple[NDArray[np.int64] | None, IndexStep | None]:
@@ -39,7 +40,10 @@ def read_index(item: Any) -> tuple[NDArray[np.int64] | None, IndexStep | None]:
     # The tolerance admits calendar months, and the jitter of a clock.
     regular = np.abs(multiples - 1) <= 0.2
     stray = ~(np.abs(multiples - multiples.round()) <= 0.2) | (multiples.round() < 1)
-    if regular.mean() < 0.6 or np.count_nonzero(stray) > max(2, 0.05 * len(steps)):
+    is_uneven = regular.mean() < 0.6 or np.count_nonzero(stray) > max(2, 0.05 * len(steps))
+    if is_uneven and np.abs(np.cumsum(steps - steps.mean())).max() < abs(steps.mean()) / 2:
+        regular[:] = True  # even times that were rounded when they were written
+    elif is_uneven:
         raise ValueError(
             f"The index of X is unevenly spaced or out of order: {1 - regular.mean():.0%} of its "
             "steps differ from the usual one. Resample to an even grid with NaN for gaps, or pass "
@@ -48,7 +52,11 @@ def read_index(item: Any) -> tuple[NDArray[np.int64] | None, IndexStep | None]:
     size = abs(steps[regular].mean())
     if is_dated:
         size *= np.timedelta64(1, index.unit) / np.timedelta64(1, "s")
-    step = None if kind in "iu" and size == 1 else IndexStep(float(f"{size:.9g}"), is_dated)
+    step = (
+        None
+        if kind in "iu" and size == 1
+        else IndexStep(float(f"{size:.9g}"), is_dated, kind in "iu")
+    )
     if regular.all():
         return None, step
     skipped = np.where(stray, _UNKNOWN_GAP, multiples.round().clip(max=_UNKNOWN_GAP))
@@ -71,7 +79,7 @@ def sampling_interval(dt: float | str, step: IndexStep | None) -> float:
     check_number("dt", dt, 0, above=True, also=["auto"])
     if isinstance(dt, str):
         return step.size if step else 1.0
-    if step:
+    if step and not step.is_whole:
         units = np.append(_PREFIXES, _CALENDAR) if step.is_dated else _PREFIXES
         if not np.isclose(dt * units, step.size, rtol=_SAME, atol=0).any():
             warnings.warn(

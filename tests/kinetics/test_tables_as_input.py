@@ -60,3 +60,38 @@ def test_rows_padded_with_nan_are_told_to_be_a_list():
     with pytest.raises(ValueError, match=r"list\(X\)"):
         kinetics.measure(rows)
     assert len(kinetics.measure(list(rows), **RULE).by_recording()) == 30
+
+
+def test_a_multi_index_tells_recordings_apart():
+    traces = [pd.Series(STEPS, np.arange(600) * 0.5) for _ in range(3)]
+    long = pd.concat(dict(zip("abc", traces, strict=True)))
+    k = kinetics.measure(long, **RULE)
+    assert (k.dt, k.n_transitions, len(k.by_recording())) == (0.5, 3 * 59, 3)
+    assert kinetics.assign_states(long, [0, 1], method="wells").shape == (1800,)
+    with pytest.raises(ValueError, match="stand together"):
+        kinetics.measure(long.swaplevel().sort_index().swaplevel())
+
+
+def test_other_collections_of_recordings_are_told_to_be_a_list():
+    table = pd.DataFrame({"molecule": np.arange(600) // 200, "x": STEPS})
+    for X in ({"a": STEPS}, iter([STEPS]), table.groupby("molecule")["x"], pd.Series([STEPS] * 2)):
+        with pytest.raises(ValueError, match="as a list"):
+            kinetics.measure(X)
+
+
+def test_sweeps_in_columns_are_named():
+    sweeps = (np.random.default_rng(0).random((3000, 6)) < 0.02).cumsum(axis=0) % 2
+    with pytest.warns(UserWarning, match="separate sweeps"):
+        kinetics.find_states(sweeps, n_states=1)
+    kinetics.find_states(sweeps[:, [0, 0, 0]], n_states=1)
+
+
+def test_rounded_times_and_thinned_row_numbers_need_no_remark():
+    k = kinetics.measure(pd.Series(STEPS, np.round(np.arange(600) / 3000, 4)), **RULE)
+    assert k.dt == pytest.approx(1 / 3000, rel=1e-3) and k.n_transitions == 59
+    assert kinetics.measure(pd.Series(STEPS)[::2], dt=0.3, **RULE).dt == 0.3
+
+
+def test_a_signal_that_alternates_is_not_averaged_away():
+    x = np.arange(300) % 2 + 0.15 * np.random.default_rng(0).standard_normal(300)
+    assert kinetics.measure(x, [0, 1], reach=0.5).n_transitions == 299
