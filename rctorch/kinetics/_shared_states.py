@@ -11,6 +11,7 @@ from scipy.cluster.vq import vq
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
 
+from rctorch.kinetics._choice import in_order
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._prepare import Prepared
 from rctorch.series import Coordinates, Recordings, Series
@@ -108,6 +109,33 @@ def share_states(
     return _followed(every, values, pooled.coordinates, alone)
 
 
+def _across_a_reversal(whole: dict[int, Prepared], values: Floats) -> dict[int, Prepared]:
+    """Turn the order round beyond the value at which the states cross, if that straightens them.
+
+    An open channel's current does that at its reversal potential.
+    """
+    if len(whole) < 3 or values.shape[1] > 1:
+        return whole
+    controls, states = values[list(whole), 0], np.array([found.states for found in whole.values()])
+
+    def crookedness(cut: float) -> float:
+        turned = np.where((controls > cut)[:, None, None], states[:, ::-1], states)
+        return float(np.polyfit(controls, turned.reshape(len(states), -1), 1, full=True)[1].sum())
+
+    cut = min(controls, key=crookedness)
+    if crookedness(cut) >= crookedness(np.inf) / 10:
+        return whole
+    backwards = np.arange(states.shape[1])[::-1]
+    return {
+        index: replace(
+            found, labeller=in_order(found.labeller, backwards), states=found.states[::-1]
+        )
+        if values[index, 0] > cut
+        else found
+        for index, found in whole.items()
+    }
+
+
 def _followed(
     every: dict[int, Prepared],
     values: Floats,
@@ -124,6 +152,7 @@ def _followed(
     whole = {
         i: found for (i, found), kind in zip(every.items(), kinds, strict=True) if kind == usual
     }
+    whole = _across_a_reversal(whole, values)
     offsets = values - values[list(whole)].mean(axis=0)
     centres = np.array([coordinates.encode(found.states) for found in whole.values()])
     changes = (centres - centres.mean(axis=0)).reshape(len(whole), -1)

@@ -196,3 +196,11 @@ def test_alanine_keeps_its_basins_over_temperatures():
         labels = np.take_along_axis(cores, last, axis=1)
         exits = np.sum((labels[:, :-1] == 1) & (labels[:, 1:] == 2))
         assert -rates[alpha, alpha] == pytest.approx(exits / np.sum(labels[:, :-1] == 1), rel=0.3)
+
+
+def test_states_keep_their_numbers_across_a_reversal_potential():
+    rng, voltages = np.random.default_rng(0), [-80, -60, -40, 40]
+    is_open = np.repeat(np.tile([0, 1], 150), rng.geometric(np.tile([1 / 60, 1 / 20], 150)))
+    currents = [v / 20 * is_open + 0.2 * rng.standard_normal(len(is_open)) for v in voltages]
+    closing = kinetics.by_condition(currents, {"mV": voltages}).rates[:, 0, 1]
+    np.testing.assert_allclose(closing, 150 / is_open.sum(), rtol=0.03)
