@@ -18,17 +18,20 @@ def best_time(call, repeats=3):
     return min(seconds(call) for _ in range(repeats))
 
 
-def race(*calls, repeats=3):
-    """Each call's ``best_time``. They take turns, so that a busy spell slows them all alike."""
+def race(*calls, repeats=3, in_a_row=1):
+    """Each call's best time. They take turns, so that a busy spell slows them all alike.
+
+    Short calls need several ``in_a_row``, since the first finds the processor's caches cold.
+    """
+
+    def turn(call):
+        time.sleep(0.15)  # the last library's threads spin for a while, and would take a core
+        return min(seconds(call) for _ in range(in_a_row))
+
     for call in calls:
         call()
-    rounds = [[seconds(_settled(call)) for call in calls] for _ in range(repeats)]
+    rounds = [[turn(call) for call in calls] for _ in range(repeats)]
     return [min(times) for times in zip(*rounds, strict=True)]
-
-
-def _settled(call):
-    time.sleep(0.15)  # the last library's threads spin for a while, and would take a core
-    return call
 
 
 def run_sections(*sections):

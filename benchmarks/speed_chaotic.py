@@ -81,7 +81,7 @@ def oscillators():
         forms = list(torchdiffeq_forms(weights, start))
         for form in forms:
             torch.testing.assert_close(form()[20], network(start, 20)[20], rtol=0, atol=0.01)
-        ours, *theirs = race(partial(network, start, N_STEPS), *forms, repeats=5)
+        ours, *theirs = race(partial(network, start, N_STEPS), *forms, repeats=2, in_a_row=10)
         print_row(f"{n_nodes:,}", 1e3 * min(theirs), 1e3 * ours, min(theirs) / ours)
 
 

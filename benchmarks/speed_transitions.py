@@ -41,7 +41,8 @@ def sample():
         for n_paths in (1, 10, 1000):
             n_steps = int(np.clip(1.5e7 / (n_units * n_paths), 100, 10_000))
             names, forms = zip(*peers.samplers(model.module_.loop, n_paths, n_steps), strict=True)
-            ours, *others = race(partial(model.sample, n_steps, n_paths), *forms, repeats=2)
+            calls = partial(model.sample, n_steps, n_paths), *forms
+            ours, *others = race(*calls, repeats=2, in_a_row=1 if n_paths == 1000 else 3)
             theirs, name = min(zip(others, names, strict=True))
             times = (1e6 * ours / n_steps, name, 1e6 * theirs / n_steps, theirs / ours)
             print_row(n_units, n_columns, n_paths, *times)
