@@ -66,6 +66,7 @@ def test_the_reference_lists_all_of_a_package_that_only_users_import(package):
     assert not exported - set(names_in_the_reference())
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
 def test_the_examples_give_what_they_show(name, tmp_path, monkeypatch):
     """By module name: collected by path, estimators/ and tuning/ would be imported twice."""

@@ -20,6 +20,7 @@ def with_marks(page):
     return pytest.param(page, marks=[pytest.mark.real_data] * needs_data)
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
     "page",
     [with_marks(name) for name in PAGES if CODE.search(PAGES[name]) and name != TESTED_APART],
@@ -37,6 +38,7 @@ def test_every_link_leads_to_a_file(page):
         assert ((ROOT / page).parent / target).exists(), target
 
 
+@pytest.mark.release
 def test_the_training_script_learns(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train_gpu.py", "--epochs", "3"])
     runpy.run_path(str(ROOT / "examples" / "train_gpu.py"), run_name="__main__")
