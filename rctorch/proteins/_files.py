@@ -11,6 +11,7 @@ import numpy as np
 
 from rctorch._backend import to_host
 from rctorch._files import replacing
+from rctorch.proteins._boxes import whole_positions
 from rctorch.proteins._formats import format_pdb
 from rctorch.proteins._residues import gemmi
 from rctorch.proteins._structures import Site, find_sites, read_structure
@@ -69,7 +70,8 @@ def read_calpha(path: str | os.PathLike[str], chains: str | Iterable[str] | None
 
     Of several models the first is read, unless they are the subunits of a biological assembly.
     Of alternate locations the most occupied is taken. Modified residues count if they are bonded
-    into a chain; calcium ions and free amino acids do not.
+    into a chain; calcium ions and free amino acids do not. A chain that a simulation has wrapped
+    into its periodic box is made whole.
 
     Parameters
     ----------
@@ -99,7 +101,7 @@ def read_calpha(path: str | os.PathLike[str], chains: str | Iterable[str] | None
     sites = _chosen_sites(structure, path, chains)
     single = np.array([site.atom.b_iso for site in sites], np.float32)  # as gemmi holds them
     return CAlphas(
-        xyz=np.array([site.atom.pos.tolist() for site in sites]),
+        xyz=whole_positions(sites, structure.cell),
         b=single.astype(str).astype(float),  # the decimals of the file
         residues=np.array([site.residue.name for site in sites]),
         chains=np.array([site.chain for site in sites]),

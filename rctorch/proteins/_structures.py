@@ -66,7 +66,7 @@ def find_sites(model: Any) -> list[Site]:
     """The residues of the model's proteins, in the file's order."""
     chains = [_candidates(chain) for chain in model]
     sites = [site for candidates in chains for site in candidates]
-    xyz, names = _positions(sites), np.array([site.chain for site in sites])
+    xyz, names = positions_of(sites), np.array([site.chain for site in sites])
     links = (np.linalg.norm(np.diff(xyz, axis=0), axis=1) < LONGEST_LINK) & (
         names[1:] == names[:-1]
     )
@@ -115,7 +115,7 @@ def _are_subunits(first: Any, second: Any) -> bool:
     models = find_sites(first), find_sites(second)
     if not all(models):
         return True
-    xyz = [_positions(sites) for sites in models]
+    xyz = [positions_of(sites) for sites in models]
     if np.mean(KDTree(xyz[0]).query(xyz[1])[0] < _CLOSEST_APPROACH) > 0.25:
         return False
     residues = [[(site.place, site.residue.name) for site in sites] for sites in models]
@@ -123,5 +123,5 @@ def _are_subunits(first: Any, second: Any) -> bool:
     return residues[0] != residues[1] or np.allclose(radii[0], radii[1], atol=0.02)
 
 
-def _positions(sites: list[Site]) -> np.ndarray:
+def positions_of(sites: list[Site]) -> np.ndarray:
     return np.reshape([site.atom.pos.tolist() for site in sites], (-1, 3))

@@ -361,3 +361,36 @@ def test_protein_data_bank_entries(name, count):
     if not path.exists():
         pytest.skip("the data folder has no structures")
     assert len(read_calpha(path)) == count
+
+
+def frame(xyz, cell, numbers=range(1, 41)):
+    lines = [atom("CA", "ALA", "AB"[i >= 30], number, 0, 0) for i, number in enumerate(numbers)]
+    lines = [
+        f"{line[:30]}{x:8.3f}{y:8.3f}{z:8.3f}{line[54:]}"
+        for line, (x, y, z) in zip(numbered(lines), xyz, strict=True)
+    ]
+    return "\n".join(["CRYST1{:9.3f}{:9.3f}{:9.3f}{:7.2f}{:7.2f}{:7.2f} P 1".format(*cell), *lines])
+
+
+@pytest.mark.parametrize("cell", [(70, 80, 90, 90, 90, 90), (80, 80, 80, 60, 60, 90)])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_frame_that_is_wrapped_into_its_box_is_made_whole(tmp_path, cell, seed):
+    steps = np.random.default_rng(seed).normal(size=(40, 3))
+    whole = (3.8 * steps / np.linalg.norm(steps, axis=1, keepdims=True)).cumsum(axis=0)
+    whole -= whole[:30].mean(axis=0)  # on a corner of the box
+    box = gemmi.UnitCell(*cell)
+    wrapped = [
+        box.orthogonalize(box.fractionalize(gemmi.Position(*point)).wrap_to_unit()).tolist()
+        for point in whole
+    ]
+    (tmp_path / "frame.pdb").write_text(frame(wrapped, cell))
+    xyz = read_calpha(tmp_path / "frame.pdb").xyz
+    np.testing.assert_allclose(xyz - xyz[0], whole - whole[0], atol=0.005)
+
+
+def test_a_gap_in_a_crystal_that_spans_its_cell_is_left_alone(tmp_path):
+    xyz = np.outer(range(40), [0, 3.8, 0])
+    xyz[10:, 0] = 30
+    text = frame(xyz, (30, 200, 50, 90, 90, 90), [*range(1, 11), *range(31, 61)])
+    (tmp_path / "crystal.pdb").write_text(text)
+    np.testing.assert_allclose(read_calpha(tmp_path / "crystal.pdb").xyz, xyz, atol=0.001)
