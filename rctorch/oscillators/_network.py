@@ -14,6 +14,7 @@ from rctorch.oscillators._fields import OSCILLATORS, Oscillator, OscillatorLike,
 from rctorch.oscillators._graph import Graph, as_graphs
 from rctorch.oscillators._integration import check_network, fewest_substeps, integrate
 from rctorch.oscillators._problem import METHODS, MOST_SUBSTEPS, TABLEAUS, Problem
+from rctorch.oscillators._step import with_accurate_step
 
 _BUILT_IN_FIELDS = {known.field.__name__: known.field for known in OSCILLATORS.values()}
 
@@ -49,7 +50,8 @@ class OscillatorNetwork(Trainable):
         The time between returned states; "auto" is the oscillator's own.
     substeps : int or "auto"
         Steps of a fixed-step method per ``dt``. "auto" takes as many as the oscillator and the
-        coupling need, and more if the result still diverges.
+        coupling need, and more if the result still diverges. For a bare callable, or other
+        ``constants``, the oscillator's need is measured once, when the network is built.
     tolerance : float
         The relative and absolute tolerance of an adaptive method.
     trainable : bool or collection of str
@@ -108,6 +110,8 @@ class OscillatorNetwork(Trainable):
         self.method, self.substeps, self.tolerance = method, substeps, tolerance
         self.dt = float(self.oscillator.dt if dt == "auto" else dt)
         self._check_settings()
+        if substeps == "auto" and (constants is not None or callable(oscillator)):
+            self.oscillator = with_accurate_step(self.oscillator)  # its dt was meant for another
         if not isinstance(coupling, Tensor):
             check_number("coupling", coupling, 0, also=["auto"])
             coupling = self.oscillator.coupling if coupling == "auto" else coupling

@@ -112,6 +112,11 @@ class Weights(NamedTuple):
 
 def check_input(name: str, tensor: Tensor, size: int, like: Tensor, min_axes: int = 1) -> None:
     """Require the dtype and device of ``like``, and a last axis of ``size``."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(
+            f"{name} must be a torch tensor; got {type(tensor).__name__}. Convert an array with "
+            "torch.as_tensor, and pad sequences to one length."
+        )
     if tensor.ndim < min_axes or tensor.shape[-1] != size:
         wanted = f"(..., {'T, ' * (min_axes - 1)}{size})"
         raise ValueError(f"{name} must have shape {wanted}; got {tuple(tensor.shape)}.")
