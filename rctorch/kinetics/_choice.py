@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rctorch.kinetics import _proposals
 from rctorch.kinetics._chain import MOST_STATES, N_FOLDS
 from rctorch.kinetics._filter import BLOCK
+from rctorch.kinetics._grouping import Pooled
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._levels import Levels
 from rctorch.kinetics._refinement import REFINED, SEARCHED, Request, refined, varied_portion
@@ -24,7 +25,7 @@ Floats = NDArray[np.floating]
 
 _FEWEST_STEPS = 100
 _PAIR_LEAD, _CROWD_LEAD = 15.0, 40.0  # nats over the smooth model, in sample, that overfit explains
-_HEAVY_TAILS = 2.0  # standard errors
+_HEAVY_TAILS, _ODD_TAILS = 2.0, 20.0  # standard errors
 _FEWER = 0.75  # one count over another, below which the two disagree
 _FLAT = 0.5  # the noise's memory below which a state is no well
 
@@ -93,7 +94,9 @@ class Contest:
         if self._has_found_the_rounding():
             return False
         gain, error = self._held_out_gain() if has_folds else (0.0, np.inf)
-        if gain < -2 * error or len(self.levels.centres) == 1:
+        if (gain < -2 * error and not self._has_odd_noise(self.best)) or len(
+            self.levels.centres
+        ) == 1:
             return False
         if gain > 2 * error:
             return True
@@ -110,7 +113,7 @@ class Contest:
         """Most wells are recognised from the first fits alone."""
         rival, two = self.smooth.scores.sum(), Candidate(self.search.pair)
         lead = two.fit.likelihood - rival
-        if lead > _PAIR_LEAD:
+        if lead > _PAIR_LEAD or self._has_odd_noise(two):
             return True
         if lead > -3 * len(self.smooth.scores) ** 0.5 and two.n_changes > 0.5:
             is_flat = (two.chain.memory < _FLAT).all()
@@ -121,12 +124,19 @@ class Contest:
             return False
         return max(fit.likelihood for fit in self.search.crowds) > rival + _CROWD_LEAD
 
+    def _has_odd_noise(self, found: Candidate) -> bool:
+        """Whether flat levels have noise, such as a few photons, whose shape the chain loses on."""
+        is_flat = self.view.stride == 1 and (found.chain.memory < _FLAT).all()
+        return bool(is_flat and found.n_levels > 1 and self.smooth.tails > _ODD_TAILS)
+
     def _has_found_the_rounding(self) -> bool:
         """Whether the levels are the steps of a converter, with no noise but what was added."""
         step = np.sqrt(self.view.steps**2 @ self.view.directions**2)
-        return bool(
-            (self.best.chain.occupancy @ self.best.chain.variances < (step / 2.5) ** 2).any()
+        chain, groups = self.best.chain, self.best.groups
+        variances = (
+            chain.variances + (chain.levels - Pooled.of(chain, groups).positions[groups]) ** 2
         )
+        return bool((chain.occupancy @ variances < (step / 2.5) ** 2).any())
 
     def _held_out_gain(self) -> tuple[float, float]:
         fit = self.best.fit

@@ -21,7 +21,7 @@ def screen(recordings: Recordings, periods: NDArray[np.floating]) -> Series:
     for column in range(series.n_columns):
         if not periods[column]:
             _refuse_clock(recordings, column)
-            _warn_of_wrapping(recordings, column)
+        _check_wrapping(recordings, column, periods[column])
     if series.n_columns >= 3 and not periods.any():
         _warn_of_sweeps(series)
     return _without_spikes(series)
@@ -83,12 +83,23 @@ def _refuse_clock(recordings: Recordings, column: int) -> None:
         )
 
 
-def _warn_of_wrapping(recordings: Recordings, column: int) -> None:
+def _check_wrapping(recordings: Recordings, column: int, declared: float) -> None:
     values = recordings.series.samples(_SAMPLES_TO_JUDGE)[:, column]
     steps = np.abs(_steps(recordings.series, column))
+    if declared and np.ptp(values) > 3 * declared and np.mean(steps > declared / 2) > 0.05:
+        raise ValueError(
+            f"{recordings.column(column)} spans {np.ptp(values):.4g} and often moves by over half "
+            f"of its period of {declared:.4g}. Give it in its unit, such as 360 for degrees."
+        )
     for period, name in ((2 * np.pi, "2 * np.pi"), (360.0, "360")):
         fills_circle = 0.97 * period < np.ptp(values) <= 1.001 * period
-        if fills_circle and np.count_nonzero(steps > 0.9 * period) >= 3:
+        wraps = fills_circle and np.count_nonzero(steps > 0.9 * period) >= 3
+        if wraps and declared > 1.5 * period:
+            raise ValueError(
+                f"{recordings.column(column)} wraps at {period:.4g}, but its period was given as "
+                f"{declared:.4g}. Pass periodic={name}."
+            )
+        if wraps and not declared:
             warnings.warn(
                 f"{recordings.column(column)} jumps by {period:.4g}, like an angle that wraps. "
                 f"If it is one, pass periodic={{{column}: {name}}}.",

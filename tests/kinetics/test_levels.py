@@ -341,3 +341,11 @@ def test_the_readmes_three_lines_on_labelled_channels(name, n_levels):
     k = NoiseTransitionRC(dt=1e-4, random_state=0).fit(channels[name]).kinetics()
     assert len(k.states) == n_levels
     assert k.rate == pytest.approx(1e4 * rate_of(channels[f"{name}_open"]), rel=0.05)
+
+
+def test_a_few_photons_a_sample_are_levels_and_no_rounding():
+    labels = cycle(20_000, [200, 200])
+    assert (
+        "hidden Markov"
+        in assert_found(np.random.default_rng(0).poisson(1 + 4 * labels), labels).method
+    )

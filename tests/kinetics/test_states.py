@@ -127,3 +127,11 @@ def test_wells_under_unlike_noise_are_still_wells():
         systems.double_well(10_000, noise=noise, random_state=0)[0] for noise in (0.1, 0.2, 0.5)
     ]
     assert "cores" in kinetics.measure(runs, [-1, 1]).method
+
+
+def test_a_period_in_the_wrong_unit_is_refused():
+    degrees = (white(5000).cumsum() * 10 + 180) % 360 - 180
+    with pytest.raises(ValueError, match=r"periodic=2 \* np.pi"):
+        kinetics.measure(np.radians(degrees), periodic=360)
+    with pytest.raises(ValueError, match="360 for degrees"):
+        kinetics.measure(degrees, periodic=2 * np.pi)
