@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import uniform_filter1d
 
 from rctorch._backend import serial_blas
 from rctorch.kinetics import Kinetics, Labeller, Levels
@@ -24,7 +25,7 @@ _MOST_SAMPLES, _MOST_VALUES = 2**18, 2**23  # from which the noise is learned
 _LEAD, _TRAIL, _WIDEST = 2, 3, 24  # an edge's steps, which grow with the stride up to a limit
 # Units so weakly driven are linear, and cannot learn a second well from visits that were missed.
 _WEAK_INPUT = 0.05
-_DITHER = 0.05
+_DITHER, _BASELINE_STEPS = 0.05, 256
 _FEWEST_OF_A_KIND, _SHAPE_RIDGE = 20, 0.1
 
 
@@ -45,8 +46,13 @@ def learn_steered(
     width, rank = lead + trail + 1, min(whole.n_columns, n_levels - 1)
     series = whole.portion(min(_MOST_SAMPLES, _MOST_VALUES // (width * rank)))
     windows = windows_of(level_labels(series, labeller), series, trail, width)
+    level = series.values
+    if isinstance(labeller, Levels) and _wanders(labeller):
+        # Or else a level that was visited while the baseline stood high would be placed too high.
+        offsets = level - labeller.centres[windows[:, trail]]
+        level = level - uniform_filter1d(offsets, _BASELINE_STEPS, axis=0)
     with serial_blas():
-        positions, edges = _shapes(series.values, windows, trail, labeller.centres)
+        positions, edges = _shapes(level, windows, trail, labeller.centres)
     ideal = sum(edges[lag][windows[:, lag]] for lag in range(width))
     noise = on_grid(Series(series.values - ideal, series.segments))
     settings = replace(settings, dither=_DITHER * is_smooth(noise))
@@ -85,6 +91,11 @@ def learn_steered(
     }
     arrays |= law._asdict() | {"groups": groups, "occupancy": occupancy}
     return SteeredModel(model, response, labeller, lead, circles, **arrays), settings
+
+
+def _wanders(labeller: Levels) -> bool:
+    chain = labeller.chain
+    return bool((chain.wander > 0.1 * chain.occupancy @ chain.variances).any())
 
 
 def _shapes(

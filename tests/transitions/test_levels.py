@@ -105,6 +105,16 @@ def test_fit_warns_of_all_that_measure_does(x):
     assert messages[0] and messages[0] == messages[1]
 
 
+def test_a_drifting_baseline_does_not_move_the_generated_levels_apart():
+    labels = telegraph(np.full(12_000, 0.01))
+    labels[:3000], labels[-3000:] = 0, 1
+    x = labels + np.linspace(0, 0.8, len(labels)) + 0.15 * noise(len(labels))
+    with pytest.warns(FitWarning, match="drifting"):
+        model = fit(x, self_check=False)
+    low, high = model.coordinates_.decode(model.module_.positions.numpy())[:, 0]
+    assert high - low == pytest.approx(1, abs=0.06)
+
+
 def test_both_schedules_and_a_saved_steered_model_agree(made, steered, tmp_path):
     steered.save(tmp_path / "model")
     loaded, history = load(tmp_path / "model"), made.data[:500]
