@@ -16,6 +16,7 @@ from rctorch.transitions._contract import PathModel
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._regression import Regression, dithered, is_smooth
 from rctorch.transitions._settings import TransitionSettings, is_auto
+from rctorch.transitions._steered import SteeredModel
 from rctorch.transitions._steering import learn_steered
 from rctorch.transitions._wiring import draw_reservoir, with_scalings
 
@@ -104,7 +105,10 @@ class Learner:
         ):
             return alone
         steered = self._steered(given, reference)
-        return alone if alone.passes and not steered.passes else steered
+        # Slow passages are what the reservoir makes well, and a chain of jumps does not.
+        is_slow = isinstance(steered.model, SteeredModel) and steered.model.has_slow_edges
+        is_near = abs(np.log(found.rate_ratio)) < 2 * _CLOSE_RATE
+        return alone if alone.passes and (not steered.passes or (is_slow and is_near)) else steered
 
     def _steered(self, given: TransitionSettings, reference: Reference | None) -> Fit:
         data = (self.series, self.labeller, self.counted)
