@@ -101,12 +101,38 @@ def _find_frame(groups: list[_Group], coordinates: Coordinates) -> Frame | None:
 
     if (plain := scatter(None)) < np.median([g.least_movement for g in groups if g.n_states > 1]):
         return None
+    for n_states in sizes:
+        _refuse_reversal([group for group in groups if group.n_states == n_states])
     best = min((_fitted([g for g in groups if g.n_states == n]) for n in sizes), key=scatter)
     if scatter(best) > plain / 2:
         return None
     shift, stretch = np.zeros((2, len(best.shift), len(coordinates.scale)))
     shift[:, coordinates.plain], stretch[:, coordinates.plain] = best.shift, best.stretch
     return Frame(coordinates.decode(best.centre), shift * coordinates.scale, stretch)
+
+
+def _refuse_reversal(groups: list[_Group]) -> None:
+    """No frame holds states that pass through each other, as currents do at a reversal voltage."""
+    controls = np.array([group.controls.mean(axis=0) for group in groups])
+    terms = np.insert(controls, 0, 1, axis=1)
+    positions = np.array(
+        [[g.values[g.labels == state].mean(axis=0) for state in range(g.n_states)] for g in groups]
+    )
+
+    def misfit(swapped: NDArray[np.bool_]) -> float:
+        """Of straight lines through each state's positions."""
+        points = np.where(swapped[:, None, None], positions[:, ::-1], positions).reshape(
+            len(groups), -1
+        )
+        return float((points - terms @ np.linalg.lstsq(terms, points)[0]).std())
+
+    in_order = misfit(np.zeros(len(groups), bool))
+    best = min(misfit(column < cut) for column in controls.T for cut in column)
+    if in_order > max(4 * best, np.median([group.least_movement for group in groups])):
+        raise ValueError(
+            "The states change their order as the controls change, like a current that reverses. "
+            "Fit each side of the reversal apart, or flip the sign of the recordings on one side."
+        )
 
 
 def _labelled(part: Series, circles: list[int], method: str) -> _Group:

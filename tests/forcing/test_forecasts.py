@@ -1,3 +1,4 @@
+import json
 import pickle
 import subprocess
 import sys
@@ -9,8 +10,9 @@ from sklearn.base import clone
 
 from benchmarks.forecast_accuracy import announced, first_crossing
 from rctorch import datasets, kinetics, systems
-from rctorch.estimators import NoiseTransitionRC
+from rctorch.estimators import NoiseTransitionRC, load
 from rctorch.reservoir import spectral_radius
+from tests.storage.models import FOLDER, TRACE
 
 pytestmark = pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
 ORIGINS = range(3000, 13_000, 500)
@@ -186,3 +188,22 @@ def test_samples_are_new_paths_with_no_jolt_between_blocks(model, path):
     assert np.abs(np.diff(paths, n=2)).max() < 1.5 * np.abs(np.diff(path, n=2)).max()
     training = np.lib.stride_tricks.sliding_window_view(path[:3000], 600)
     assert min(np.abs(training - one[:600]).max(axis=1).min() for one in paths[:20]) > 0.05
+
+
+def test_a_format_1_file_that_sampled_with_its_default_model_still_does(tmp_path):
+    original = FOLDER / "format1" / "forced.npz"
+    with np.load(original) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays["header"].tobytes())
+    dynamics = header["model"]["estimator"]["state"]["dict"]["dynamics"]["dict"]
+    dynamics["samples_forcing"] = False
+    models = []
+    for forced in (dynamics["forced"], None):
+        dynamics["forced"] = forced
+        arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        np.savez(tmp_path / "model.npz", **arrays)
+        models.append(load(tmp_path / "model.npz"))
+    paired, default = models
+    np.testing.assert_array_equal(paired.sample(20, 2), default.sample(20, 2))
+    np.testing.assert_array_equal(paired.forecast(TRACE, 9), load(original).forecast(TRACE, 9))
+    assert not np.allclose(paired.forecast(TRACE, 9), default.forecast(TRACE, 9))

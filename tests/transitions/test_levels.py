@@ -193,6 +193,16 @@ def test_rates_bend_where_the_control_is_a_temperature():
         assert model.kinetics(controls=asked).rate == pytest.approx(chance(asked), rel=0.15)
 
 
+def test_a_current_that_reverses_is_refused_and_one_that_only_shrinks_is_followed():
+    def record(volts):
+        return [v / 20 * telegraph(np.full(4000, 0.02), abs(v)) + 0.3 * noise(4000) for v in volts]
+
+    with pytest.raises(ValueError, match="each side of the reversal"):
+        fit(record([-80, -60, -40, 40]), [-80, -60, -40, 40])
+    model = fit(record([-80, -60, -40]), [-80, -60, -40], self_check=False)
+    np.testing.assert_allclose(model.kinetics(controls=-100).states[:, 0], [-5, 0], atol=0.1)
+
+
 def test_stationary_shares_keep_their_digits():
     up, down = np.array([1e-30, 0.2]), np.array([0.5, 1e-20])
     shares = occupancy_of(np.diag(up, 1) + np.diag(down, -1))
