@@ -15,7 +15,7 @@ from rctorch.embedding import read_distances
 from rctorch.oscillators import as_graph
 from rctorch.proteins import CAlphas
 
-_NONE = ("-1", "-1.0", "<NA>")
+_NONE = ("-1", "-1.0", "<NA>", "", "nan")
 
 
 def read_table(estimator: Any, X: Any, metric: str, reset: bool) -> Any:
@@ -45,8 +45,8 @@ def labelled_rows(y: Any, classes: Any = None) -> np.ndarray:
     Parameters
     ----------
     y : array of shape (n,)
-        ``-1``, ``"-1"``, None and NaN mean no label. If -1 and 1 are all that it holds, they are
-        two classes, since one class alone could not be told from anything.
+        ``-1``, ``"-1"``, ``""``, None and NaN mean no label. If -1 and 1 are all that it holds,
+        they are two classes, since one class alone could not be told from anything.
     classes : array, optional
         The classes of a fitted model, which then say whether -1 is one.
 

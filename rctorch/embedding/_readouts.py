@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
+from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from rctorch._backend import Stateful, to_host
@@ -68,6 +69,19 @@ class KernelReadout(Stateful):
 
 def _regress(similar: Tensor, centers: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Kernel ridge regression in the span of the ``centers``, and its leave-one-out predictions."""
+    # With few columns a few centres span all the rest, and the eigenproblems shrink with them.
+    gram = to_host(similar[centers])
+    _, pivots, rank, _ = dpstrf(gram, tol=1e-9 * gram.diagonal().max())
+    kept = torch.from_numpy(np.sort(pivots[:rank] - 1).astype(np.int64)).to(similar.device)
+    if not 0 < rank < 0.75 * len(centers):
+        return _regress_on(similar, centers, targets)
+    solution, held_out = _regress_on(similar[:, kept], centers[kept.to(centers.device)], targets)
+    return solution.new_zeros(len(centers), solution.shape[1]).index_copy(
+        0, kept, solution
+    ), held_out
+
+
+def _regress_on(similar: Tensor, centers: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh(similar[centers])
     real = values > 1e-9 * values[-1]
     basis = vectors[:, real] / values[real].sqrt()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from rctorch._checks import check_number
-from rctorch.series import Periodic, Recordings, Series, read_periods, screen
+from rctorch.series import Periodic, Recordings, Series, read_periods, screen, with_wrapping
 
 Floats = NDArray[np.floating]
 Columns = int | str | Sequence[int | str] | None
@@ -78,7 +78,7 @@ def lay_grids(
     chosen = _read_columns(columns, n_columns, names)
     check_number("bins", bins, 2, _MOST_BINS[len(chosen)], integer=True, also=["auto"])
     periods = read_periods(periodic, n_columns, names)
-    series = screen(recordings, periods).compact()
+    series, periods = screen(recordings, periods).compact(), with_wrapping(recordings, periods)
     if chosen != list(range(n_columns)):
         series = replace(series, values=series.values[:, chosen])
     samples, periods = series.samples(CHOICE_SAMPLES).astype(np.float64), periods[chosen]

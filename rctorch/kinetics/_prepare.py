@@ -30,6 +30,7 @@ from rctorch.series import (
     read_recordings,
     sampling_interval,
     screen,
+    with_wrapping,
 )
 
 Floats = NDArray[np.floating]
@@ -143,7 +144,7 @@ def prepare(
         raise ValueError(
             f"states holds {len(given)} points, but n_states={wanted}. Give one of them."
         )
-    series = screen(recordings, periods)
+    series, periods = screen(recordings, periods), with_wrapping(recordings, periods)
     coordinates = Coordinates.fit(series, periods, standardise, given)
     centres = None if given is None else coordinates.encode(given)
     if centres is not None and not pdist(centres).all():

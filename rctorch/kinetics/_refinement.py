@@ -90,8 +90,8 @@ def _remembering(
         is_between[parents], shares[groups] / shares.sum(), 1
     )
     transitions = chain.transitions[np.ix_(parents, parents)] * allowed
-    kept = {"levels": chain.levels[parents], "variances": chain.variances[parents]}
-    return replace(chain, transitions=transitions, occupancy=occupancy, **kept), groups
+    copied = replace(chain, levels=chain.levels[parents], variances=chain.variances[parents])
+    return replace(copied, transitions=transitions, occupancy=occupancy), groups
 
 
 def _with_more(n_levels: int, found: Candidate, track: Track) -> Chain:

@@ -10,6 +10,7 @@ from rctorch.series._series import Series
 
 _SAMPLES_TO_JUDGE = 50_000
 _FEWEST_TO_JUDGE = 50
+_TURNS = {2 * np.pi: "2 * np.pi", 360.0: "360"}
 
 
 def screen(recordings: Recordings, periods: NDArray[np.floating]) -> Series:
@@ -91,20 +92,36 @@ def _check_wrapping(recordings: Recordings, column: int, declared: float) -> Non
             f"{recordings.column(column)} spans {np.ptp(values):.4g} and often moves by over half "
             f"of its period of {declared:.4g}. Give it in its unit, such as 360 for degrees."
         )
-    for period, name in ((2 * np.pi, "2 * np.pi"), (360.0, "360")):
-        fills_circle = 0.97 * period < np.ptp(values) <= 1.001 * period
-        wraps = fills_circle and np.count_nonzero(steps > 0.9 * period) >= 3
-        if wraps and declared > 1.5 * period:
-            raise ValueError(
-                f"{recordings.column(column)} wraps at {period:.4g}, but its period was given as "
-                f"{declared:.4g}. Pass periodic={name}."
-            )
-        if wraps and not declared:
-            warnings.warn(
-                f"{recordings.column(column)} jumps by {period:.4g}, like an angle that wraps. "
-                f"If it is one, pass periodic={{{column}: {name}}}.",
-                stacklevel=4,
-            )
+    period = _wraps_at(recordings.series, column)
+    if period and declared > 1.5 * period:
+        raise ValueError(
+            f"{recordings.column(column)} wraps at {period:.4g}, but its period was given as "
+            f"{declared:.4g}. Pass periodic={_TURNS[period]}."
+        )
+    if period and not declared:
+        warnings.warn(
+            f"{recordings.column(column)} jumps by {period:.4g}, like an angle that wraps, and is "
+            f"taken for one. Pass periodic={{{column}: {_TURNS[period]}}} to say so.",
+            stacklevel=4,
+        )
+
+
+def _wraps_at(series: Series, column: int) -> float:
+    """The full turn by which a column jumps, or zero. Two levels that far apart are no angle."""
+    values = series.samples(_SAMPLES_TO_JUDGE)[:, column]
+    for period in _TURNS:
+        if 0.97 * period < np.ptp(values) <= 1.001 * period:
+            n_jumps = np.count_nonzero(np.abs(_steps(series, column)) > 0.9 * period)
+            inner = np.abs(values - values.min() - period / 2) < 0.4 * period
+            return period if n_jumps >= 3 and inner.mean() > 0.01 else 0.0
+    return 0.0
+
+
+def with_wrapping(recordings: Recordings, periods: NDArray[np.floating]) -> NDArray[np.floating]:
+    """``periods``, and those of the columns that ``screen`` takes for angles."""
+    if recordings.series.n_samples < _FEWEST_TO_JUDGE:
+        return periods
+    return np.array([given or _wraps_at(recordings.series, i) for i, given in enumerate(periods)])
 
 
 def _without_spikes(series: Series) -> Series:

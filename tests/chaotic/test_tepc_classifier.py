@@ -26,7 +26,7 @@ from rctorch.embedding import (
     nearest_neighbors,
 )
 from rctorch.embedding._blend import fit_blend
-from rctorch.estimators import TEPCClassifier, load
+from rctorch.estimators import TEPCClassifier, labelled_rows, load
 from rctorch.oscillators import as_graph
 
 
@@ -254,3 +254,7 @@ def test_the_search_by_cells_finds_nearly_all_neighbours(monkeypatch):
     exact = TEPCClassifier().fit(X, keep(y, 3)).transduction_
     monkeypatch.setattr(_wiring, "_EXACT_UP_TO", 1000)
     assert np.mean(TEPCClassifier().fit(X, keep(y, 3)).transduction_ == exact) > 0.99
+
+
+def test_blank_text_is_no_label():
+    assert labelled_rows(np.array(["a", "", np.nan, "b"])).tolist() == [True, False, False, True]

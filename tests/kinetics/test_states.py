@@ -65,7 +65,7 @@ def test_a_state_that_straddles_the_wrap_is_one_state():
     assert k.n_transitions == np.count_nonzero(np.diff(levels))
     np.testing.assert_allclose(np.sort(np.abs(k.states[:, 0])), [0.5, np.pi], atol=0.05)
     with pytest.warns(UserWarning, match="periodic"):
-        kinetics.measure(angle)
+        assert kinetics.measure(angle).rate == k.rate
 
 
 def test_drifting_levels_and_rates_are_told_from_steady_ones():
