@@ -1,5 +1,6 @@
 """States, transitions, rates and spectra of any series, measured or generated."""
 
+from rctorch.kinetics._cells import cell_means
 from rctorch.kinetics._choice import choose_labeller
 from rctorch.kinetics._conditions import Conditions, by_condition
 from rctorch.kinetics._cores import Cores
@@ -46,6 +47,7 @@ __all__ = [
     "band_means",
     "band_powers",
     "by_condition",
+    "cell_means",
     "choose_labeller",
     "default_block",
     "drift",

@@ -177,3 +177,13 @@ def filled_cells(sizes: NDArray[Any], fewest: int) -> NDArray[np.int64]:
             "or ask for fewer bins."
         )
     return np.flatnonzero(sizes >= fewest)
+
+
+def cell_means(points: Floats, n_bins: int, table: Floats, fewest: int = 20) -> Floats:
+    """Each column of ``table``, averaged over the well-filled cells of a grid on ``points``."""
+    span = np.ptp(points, axis=0)
+    bins = ((points - points.min(axis=0)) / np.where(span, span, 1) * (n_bins - 1e-3)).astype(int)
+    cells = bins @ n_bins ** np.arange(points.shape[1])
+    sizes = np.bincount(cells)
+    kept = sizes >= min(fewest, sizes.max())
+    return np.array([np.bincount(cells, values)[kept] / sizes[kept] for values in table.T])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_FEWEST_IN_BIN, _SETTLING = 20, 100
+_SETTLING = 100
 _N_PATHS = 16
 
 
@@ -105,12 +105,14 @@ def drift(
         for after in (joined(model.predict(X, controls=controls))[rows], series.values[rows + 1])
     )
     if column is None and series.n_columns == 2:
-        ax.quiver(*_cell_means(now, 16, np.hstack([now, learned])), angles="xy", color=MODEL_COLOR)
+        ax.quiver(
+            *kinetics.cell_means(now, 16, np.hstack([now, learned])), angles="xy", color=MODEL_COLOR
+        )
         ax.plot(*model.stable_states_.T, "o", color=DATA_COLOR)
         ax.set_ylabel(Column.read(X, 1).name, parse_math=False)
     else:
         table = np.stack([part[:, shown.position] for part in (now, measured, learned)], axis=1)
-        values, measured, learned = _cell_means(table[:, :1], 30, table)
+        values, measured, learned = kinetics.cell_means(table[:, :1], 30, table)
         ax.axhline(0, color="0.8", linewidth=1)
         handles = ax.plot(values, measured, ".", color=DATA_COLOR)
         handles += ax.plot(values, learned, color=MODEL_COLOR)
@@ -118,16 +120,6 @@ def drift(
         plain_legend(ax, handles, ["data", "model"])
     ax.set_xlabel(shown.name, parse_math=False)
     return ax
-
-
-def _cell_means(points: np.ndarray, n_bins: int, table: np.ndarray) -> np.ndarray:
-    """Each column of ``table``, averaged over the well-filled cells of a grid on ``points``."""
-    span = np.ptp(points, axis=0)
-    bins = ((points - points.min(axis=0)) / np.where(span, span, 1) * (n_bins - 1e-3)).astype(int)
-    cells = bins @ n_bins ** np.arange(points.shape[1])
-    sizes = np.bincount(cells)
-    kept = sizes >= min(_FEWEST_IN_BIN, sizes.max())
-    return np.array([np.bincount(cells, values)[kept] / sizes[kept] for values in table.T])
 
 
 def report(

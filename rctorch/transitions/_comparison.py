@@ -10,7 +10,7 @@ from rctorch.kinetics import Cores, Kinetics, Labeller, band_powers, default_blo
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design
-from rctorch.transitions._rate_law import RateLaw
+from rctorch.transitions._rate_law import ChanceLaw
 
 Floats = NDArray[np.floating]
 
@@ -31,7 +31,7 @@ class Statistics:
     quantiles: Floats
     band_powers: Floats
     step_deviation: Floats
-    law: RateLaw | None
+    law: ChanceLaw | None
 
     @classmethod
     def of(cls, series: Series, labeller: Labeller, block: int) -> "Statistics":
@@ -46,7 +46,7 @@ class Statistics:
             ascending[(_LEVELS * len(ascending)).astype(np.int64)],
             band_powers(series, block),
             steps.std(axis=0, dtype=np.float64),
-            None if series.controls is None else RateLaw.fit(series, labeller, may_bend=False),
+            None if series.controls is None else ChanceLaw.fit(series, labeller, may_bend=False),
         )
 
 

@@ -12,7 +12,7 @@ from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design
 from rctorch.transitions._intervals import Bootstrap
-from rctorch.transitions._rate_law import RateLaw
+from rctorch.transitions._rate_law import ChanceLaw
 from rctorch.transitions._settings import TransitionSettings
 
 Floats = NDArray[np.floating]
@@ -85,9 +85,9 @@ def _carried_on(
     """
     value, length = controls.numpy(force=True).ravel(), _MOST_STEPS // (4 * _N_PATHS)
     way = Design(np.full(8, length), np.linspace(0, value, 8).repeat(length, axis=0))
-    law = RateLaw.fit(way.record(model, _N_PATHS, length, seed), labeller, may_bend=True)
+    law = ChanceLaw.fit(way.record(model, _N_PATHS, length, seed), labeller, may_bend=True)
     like_data = design.record(model, 1, int(design.lengths.sum()), seed)
-    covariances = law.covariances + RateLaw.fit(like_data, labeller, may_bend=False).covariances
+    covariances = law.covariances + ChanceLaw.fit(like_data, labeller, may_bend=False).covariances
     result = law._replace(covariances=covariances).kinetics(counted, value, generated.dwells)
     method = "carrying on the model's rates from milder controls, as these are too rare to simulate"
     return replace(result, method=method)

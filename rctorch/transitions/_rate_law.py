@@ -60,7 +60,7 @@ class _Cell(NamedTuple):
     durations: Floats
 
 
-class RateLaw(NamedTuple):
+class ChanceLaw(NamedTuple):
     """``log k_ij = a_ij + b_ij·g(c)`` per step, by maximum likelihood, for standardised controls.
 
     ``coefficients`` ``(K, K, 1 + k)`` holds ``a`` and then ``b``. ``a`` is minus infinity for
@@ -72,7 +72,7 @@ class RateLaw(NamedTuple):
     bends: Floats
 
     @classmethod
-    def fit(cls, series: Series, labeller: Labeller, may_bend: bool) -> "RateLaw":
+    def fit(cls, series: Series, labeller: Labeller, may_bend: bool) -> "ChanceLaw":
         """Each condition is counted apart, as noise hides more transitions where they are fast."""
         n_states, controls = len(labeller.centres), np.asarray(series.compact().controls)
         cells: dict[tuple[int, int], list[_Cell]] = {}
@@ -95,7 +95,7 @@ class RateLaw(NamedTuple):
                     deviance, best = least, rival
         return best._replace(covariances=best.covariances / np.mean(informations))
 
-    def distance(self, other: "RateLaw") -> float:
+    def distance(self, other: "ChanceLaw") -> float:
         """The largest difference between two laws' slopes, in units of what chance allows."""
         seen = np.isfinite(self.coefficients[..., 0] + other.coefficients[..., 0])
         variances = np.diagonal(self.covariances + other.covariances, axis1=2, axis2=3)[seen]
@@ -161,7 +161,7 @@ def _cells(counted: Kinetics, controls: Floats) -> dict[tuple[int, int], _Cell]:
 
 def _regress(
     cells: dict[tuple[int, int], list[_Cell]], n_states: int, bends: Floats
-) -> tuple[float, RateLaw]:
+) -> tuple[float, ChanceLaw]:
     """A Poisson regression for each pair of states, and the deviance of them all.
 
     The covariances grow by the scatter of the conditions about the law, if that exceeds chance.
@@ -192,4 +192,4 @@ def _regress(
         scatter += np.sum((np.array([cell.number for cell in own]) - each) ** 2 / (each + 1))
         freedom += max(0, len(own) - size)
     excess = max(1, scatter / freedom) if freedom else 1
-    return deviance, RateLaw(coefficients, excess * covariances, bends)
+    return deviance, ChanceLaw(coefficients, excess * covariances, bends)

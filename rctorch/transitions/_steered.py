@@ -17,7 +17,7 @@ from rctorch.series import Series
 from rctorch.transitions._contract import PathModel, Starts, during
 from rctorch.transitions._jumps import Jumps, jump
 from rctorch.transitions._model import TransitionModel
-from rctorch.transitions._rate_law import RateLaw, occupancy_of, step_chances
+from rctorch.transitions._rate_law import ChanceLaw, occupancy_of, step_chances
 from rctorch.transitions._response import ControlResponse
 
 _VALUES_AT_ONCE, _LEAST_BLOCK = 2**18, 64
@@ -40,8 +40,8 @@ class SteeredModel(PathModel):
     The ``edges`` ``E`` add up to a level's position, and give a jump the shape that the
     instrument's filter leaves. The reservoir of ``noise`` predicts ``y``, and to that is added
     one of the ``residuals`` that were recorded on the same level, near a jump or far from any.
-    Several hidden states may share a level. Their chances of a jump follow a ``RateLaw``, which has
-    no slopes in a model without controls. Hum is not generated.
+    Several hidden states may share a level. Their chances of a jump follow a ``ChanceLaw``, which
+    has no slopes in a model without controls. Hum is not generated.
 
     Examples
     --------
@@ -56,7 +56,7 @@ class SteeredModel(PathModel):
     plain = ("lead", "noise_scale", "circles")
     resizable = (
         *("positions", "groups", "occupancy", "edges", "extremes", "residuals", "kinds"),
-        *RateLaw._fields,
+        *ChanceLaw._fields,
     )
     noise: TransitionModel
     response: ControlResponse | None  # only its factor on the noise
@@ -107,9 +107,9 @@ class SteeredModel(PathModel):
         return bool(ends.norm() > whole.norm() / 5)
 
     @property
-    def _law(self) -> RateLaw:
-        return RateLaw(
-            *(getattr(self, name).double().numpy(force=True) for name in RateLaw._fields)
+    def _law(self) -> ChanceLaw:
+        return ChanceLaw(
+            *(getattr(self, name).double().numpy(force=True) for name in ChanceLaw._fields)
         )
 
     def _ladders(self, controls: Tensor | None, first: int, n_steps: int) -> Tensor:

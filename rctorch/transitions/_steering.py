@@ -12,7 +12,7 @@ from rctorch.kinetics import Kinetics, Labeller, Levels
 from rctorch.reservoir import ResidualNoise, second_moments, solve_ridge
 from rctorch.series import Series
 from rctorch.transitions._model import TransitionModel
-from rctorch.transitions._rate_law import RateLaw
+from rctorch.transitions._rate_law import ChanceLaw
 from rctorch.transitions._regression import GRID, Regression, dithered, is_smooth, on_grid
 from rctorch.transitions._response import ControlResponse, fit_warming
 from rctorch.transitions._settings import TransitionSettings, is_auto
@@ -130,14 +130,14 @@ def _ranges(kinds: NDArray[np.int64], n_levels: int, pooled: bool) -> NDArray[np
 
 def _chain(
     series: Series, labeller: Labeller, counted: Kinetics
-) -> tuple[RateLaw, NDArray[np.int64], Floats]:
+) -> tuple[ChanceLaw, NDArray[np.int64], Floats]:
     """The chain's law, each hidden state's level, and its share of the time.
 
     Under controls a level has one hidden state, as more would only mimic the mix of conditions.
     """
     if series.controls is not None or not isinstance(labeller, Levels):
         groups = np.arange(len(labeller.centres))
-        return RateLaw.fit(series, labeller, may_bend=True), groups, counted.occupancy
+        return ChanceLaw.fit(series, labeller, may_bend=True), groups, counted.occupancy
     groups, chances = labeller.groups, labeller.per_sample_transitions()
     members = groups[:, None] == np.arange(len(labeller.centres))
     within = members * labeller.chain.occupancy[:, None]
@@ -147,5 +147,5 @@ def _chain(
     np.fill_diagonal(factors, 1)
     chances = chances * factors[np.ix_(groups, groups)] * ~np.eye(len(groups), dtype=bool)
     with np.errstate(divide="ignore"):
-        law = RateLaw(np.log(chances)[..., None], np.zeros((*chances.shape, 1, 1)), np.zeros(0))
+        law = ChanceLaw(np.log(chances)[..., None], np.zeros((*chances.shape, 1, 1)), np.zeros(0))
     return law, groups, within @ counted.occupancy
