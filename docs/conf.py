@@ -31,7 +31,6 @@ html_static_path = ["_static"]
 html_css_files = ["gallery.css"]
 templates_path = ["_templates"]
 exclude_patterns = ["_templates"]
-suppress_warnings = ["toc.not_readable"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_dmath_double_inline = True
