@@ -90,7 +90,9 @@ def read_recordings(X: Any) -> Recordings:
 
 def _split_by_index(X: Any) -> list[Any]:
     """A table's recordings, which all but the last level of its index tell apart."""
-    is_grouped = hasattr(X, "ngroups") or isinstance(X, Mapping | Iterator)
+    is_grouped = hasattr(X, "ngroups") or (
+        isinstance(X, Mapping | Iterator) and not hasattr(X, "shape")
+    )
     if is_grouped or (
         getattr(X, "dtype", None) == np.dtype(object) and np.ndim(next(iter(X), 0)) and X.ndim == 1
     ):

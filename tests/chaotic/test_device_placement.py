@@ -11,6 +11,7 @@ import torch
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.neighbors import KNeighborsTransformer
+from torch._dynamo.trace_rules import get_torch_obj_rule_map
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -82,6 +83,8 @@ def card(monkeypatch):
     def moved(data, dtype=None, device=None):
         return tensor(data, dtype=dtype).to(device)
 
+    # torch.compile lists torch's functions once, and must not meet the replacement then.
+    get_torch_obj_rule_map()
     monkeypatch.setattr(torch, "tensor", moved)
     monkeypatch.setattr(OnCard, "new_tensor", lambda self, data: moved(data, self.dtype, CARD))
     return Card()
