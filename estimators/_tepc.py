@@ -12,12 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from rctorch._checks import check_choice, check_device, draw_seed
-from rctorch.embedding import (
-    PRESETS,
-    ChaoticEmbedding,
-    Settings,
-    state_from_format_1,
-)
+from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings, state_from_format_1
 from rctorch.estimators._conversion import like_input
 from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator

@@ -2,11 +2,3 @@
 
 from rctorch._networks._flexibility import FlexibilityNetwork, fit_flexibility
 from rctorch._networks._recurrent import CELLS, RecurrentClassifier, fit_classifier
-
-__all__ = [
-    "CELLS",
-    "FlexibilityNetwork",
-    "RecurrentClassifier",
-    "fit_classifier",
-    "fit_flexibility",
-]

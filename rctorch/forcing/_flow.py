@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rctorch._backend import (
+    Array,
     CardSchedule,
     Loop,
     Pace,
@@ -21,8 +22,6 @@ from rctorch._backend import (
     on_cpu,
     scan,
 )
-
-Array = np.ndarray
 
 # Adams-Moulton weights of order six, oldest value first. The midpoint rule's error depends on the
 # state, and would hide the last two digits of the forcing.

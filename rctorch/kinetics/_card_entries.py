@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import avg_pool1d, max_pool1d, pad
 
-from rctorch._backend import on_card
+from rctorch._backend import Floats, Integers, on_card
 from rctorch.kinetics._entries import TIE
 
 _FEWEST_VALUES, _VALUES_AT_ONCE = 2**18, 2**24
@@ -19,8 +18,8 @@ def counts_on_card(paths: Tensor) -> bool:
 
 @torch.no_grad()
 def find_entries_in_torch(
-    paths: Tensor, centres: NDArray[np.floating], window: int, reach: float, hold: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    paths: Tensor, centres: Floats, window: int, reach: float, hold: int
+) -> tuple[Integers, Integers]:
     """``find_entries`` for encoded ``paths`` ``(B, T, d)``, whose rows are numbered in order."""
     n_paths, n_steps, n_columns = paths.shape
     found = [np.zeros((2, 0), np.int64)]

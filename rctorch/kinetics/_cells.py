@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from rctorch._backend import Array, Floats, Integers
 from rctorch._checks import check_number
 from rctorch.series import Periodic, Recordings, Series, read_periods, screen, with_wrapping
 
-Floats = NDArray[np.floating]
 Columns = int | str | Sequence[int | str] | None
 
 N_BLOCKS = 20
@@ -43,7 +42,7 @@ class Grid:
         middles = np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in self.edges), indexing="ij")
         return np.stack(middles, axis=-1).reshape(self.size, -1)
 
-    def cells(self, values: Floats) -> NDArray[np.int64]:
+    def cells(self, values: Floats) -> Integers:
         """The cell of each of ``values`` ``(n, d)``, or ``size`` if it is off the grid."""
         cells, is_off = np.zeros(len(values), np.int64), np.zeros(len(values), bool)
         for column, edges, period in zip(values.T, self.edges, self.periods, strict=True):
@@ -136,13 +135,13 @@ def _edges(low: float, high: float, step: float, wraps: bool, n_bins: int) -> Fl
     return low + step * per_bin * np.arange(1 - (-n_steps // per_bin))
 
 
-def half_sums(cells: NDArray[np.int64], n_cells: int, weights: Floats | None = None) -> Floats:
+def half_sums(cells: Integers, n_cells: int, weights: Floats | None = None) -> Floats:
     """``(2, n_cells)``: sums over every other block of time, and over the blocks between."""
     return block_sums(cells, n_cells, weights, 64).reshape(-1, 2, n_cells).sum(axis=0)
 
 
 def block_sums(
-    cells: NDArray[np.int64], n_cells: int, weights: Floats | None = None, n_blocks: int = N_BLOCKS
+    cells: Integers, n_cells: int, weights: Floats | None = None, n_blocks: int = N_BLOCKS
 ) -> Floats:
     """``(n_blocks, n_cells)``: the samples or their ``weights``, summed in equal blocks of time."""
     parts = np.array_split(cells, n_blocks)
@@ -169,7 +168,7 @@ def around(values: Any, half_widths: Any) -> Floats:
     return np.stack([values - half_widths, values + half_widths], axis=-1)
 
 
-def filled_cells(sizes: NDArray[Any], fewest: int) -> NDArray[np.int64]:
+def filled_cells(sizes: Array, fewest: int) -> Integers:
     """The cells that hold ``fewest`` samples or more."""
     if sizes.max() < fewest:
         raise ValueError(

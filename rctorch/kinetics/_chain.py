@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rctorch._backend import WIDTH, read_only
+from rctorch._backend import WIDTH, Floats, Integers, read_only
 from rctorch.kinetics import _filter
 from rctorch.kinetics._filter import BLOCK, N_FEATURES, N_LAGS, N_NOISE
-
-Floats = NDArray[Any]
-Integers = NDArray[np.int64]
 
 MOST_STATES = WIDTH
 N_FOLDS = 4

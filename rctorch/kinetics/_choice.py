@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Integers
 from rctorch.kinetics import _proposals
 from rctorch.kinetics._chain import MOST_STATES, N_FOLDS
 from rctorch.kinetics._filter import BLOCK
@@ -20,8 +20,6 @@ from rctorch.kinetics._smooth import SmoothFit, fit_smooth
 from rctorch.kinetics._view import Grid, View
 from rctorch.kinetics._wells import Choice, find_wells
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
 
 _FEWEST_STEPS = 100
 _PAIR_LEAD, _CROWD_LEAD = 15.0, 40.0  # nats over the smooth model, in sample, that overfit explains
@@ -148,7 +146,7 @@ class Contest:
         return float(gains.sum()), float(gains.std() * len(gains) ** 0.5)
 
 
-def in_order(labeller: Labeller, order: NDArray[np.int64]) -> Labeller:
+def in_order(labeller: Labeller, order: Integers) -> Labeller:
     """With the states numbered as in ``order``."""
     changes: dict[str, Any] = {"centres": labeller.centres[order]}
     if isinstance(labeller, Levels):

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.constants import gas_constant
 
+from rctorch._backend import Floats
 from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._estimate import Estimate, text_table
 from rctorch.kinetics._laws import ArrheniusLaw, BellLaw, RateLaw, is_visited, one_rate, rate_ratio
@@ -17,7 +17,6 @@ from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._shared_states import share_states, split
 from rctorch.series import Periodic, read_controls, read_recordings
 
-Floats = NDArray[np.floating]
 Law = TypeVar("Law", bound=RateLaw)
 
 _MOST_ACROSS = 4  # rates in a printed row

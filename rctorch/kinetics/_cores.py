@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
+from rctorch._backend import Floats, Integers
 from rctorch.kinetics._card_entries import counts_on_card, find_entries_in_torch
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._entries import Rule, find_entries
@@ -45,7 +45,7 @@ class Cores(Labeller):
     [0, 0, 0, 1, 1]
     """
 
-    centres: NDArray[np.floating]
+    centres: Floats
     window: int = 1
     reach: float = 0.1
     hold: int = 1
@@ -85,8 +85,8 @@ class Cores(Labeller):
         With ``coordinates``, the series is in the user's units, and is encoded on the way.
         """
         n_columns = self.centres.shape[1]
-        offset: NDArray[np.floating] = np.zeros(n_columns)
-        scale: NDArray[np.floating] = np.ones(n_columns)
+        offset: Floats = np.zeros(n_columns)
+        scale: Floats = np.ones(n_columns)
         if coordinates and coordinates.is_affine:
             offset, scale = coordinates.offset, coordinates.scale
         elif coordinates:
@@ -112,7 +112,7 @@ class Cores(Labeller):
         next_states = np.where(finished, np.roll(states, -1), -1)
         return Dwells(states, rows, ends - rows, next_states, np.roll(finished, 1))
 
-    def labels(self, series: Series) -> NDArray[np.int64]:
+    def labels(self, series: Series) -> Integers:
         """For each row, the state whose core was visited last; -1 before that and in gaps."""
         dwells = self.dwells(series)
         labels = np.full(len(series.values), -1)

@@ -6,13 +6,12 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats, Integers
 from rctorch._checks import check_number
 from rctorch.kinetics._cells import (
     CHOICE_SAMPLES,
     Columns,
-    Floats,
     Grid,
     around,
     block_sums,
@@ -161,7 +160,7 @@ class _Steps:
         numbers = np.full(grid.size + 1, -1)
         numbers[self.filled] = np.arange(len(self.filled))
         cells = numbers[cells]
-        self.rows: NDArray[np.int64] = rows[cells >= 0]
+        self.rows: Integers = rows[cells >= 0]
         self.cells, self.values, self.grid = cells[cells >= 0], series.values, grid
         self.counts = block_sums(self.cells, len(self.filled))
         self.sizes, self.moves = self.counts.sum(axis=0), self.moves_after(0)

@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
+from rctorch._backend import Array, Floats, Integers, Mask
 
 
 class Dwells(NamedTuple):
@@ -32,7 +30,7 @@ class Dwells(NamedTuple):
     start: Integers
     length: Integers
     next_state: Integers
-    entered: NDArray[np.bool_]
+    entered: Mask
 
     @property
     def n_transitions(self) -> int:
@@ -43,7 +41,7 @@ class Dwells(NamedTuple):
         return cls(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
     @classmethod
-    def from_labels(cls, labels: NDArray[np.integer], edges: Integers) -> "Dwells":
+    def from_labels(cls, labels: Array, edges: Integers) -> "Dwells":
         """The runs of ``labels``, whose stretches lie between ``edges``."""
         begins = np.append(True, labels[1:] != labels[:-1])
         begins[edges[:-1]] = True

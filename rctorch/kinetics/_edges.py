@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._labeller import Labeller
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
 
 _SAMPLES = 100_000
 _QUIET = 0.25  # the noise that is left in an average, over the distance diffused within it

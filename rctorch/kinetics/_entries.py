@@ -1,14 +1,11 @@
 """One pass over a series that marks where it enters a new core."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rctorch._backend import bare_kernel, formula, in_threads, read_only
+from rctorch._backend import Array, Integers, bare_kernel, formula, in_threads, read_only
 from rctorch.series import Series
-
-Array = NDArray[Any]
 
 _CHUNK = 2**18
 TIE = 1e-9  # a sample on a core's very edge is inside, however it was rounded
@@ -26,7 +23,7 @@ class Rule(NamedTuple):
     hold: int
 
 
-def find_entries(series: Series, rule: Rule) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def find_entries(series: Series, rule: Rule) -> tuple[Integers, Integers]:
     """The rows at which dwells begin, and their states.
 
     Chunks are searched apart, each from a little before its start. A chunk does not know the state
@@ -36,7 +33,7 @@ def find_entries(series: Series, rule: Rule) -> tuple[NDArray[np.int64], NDArray
     values, overlap = read_only(series.values), rule.window + rule.hold - 2
     size = max(_CHUNK, 4 * overlap)
 
-    def search(start: int) -> NDArray[np.int64]:
+    def search(start: int) -> Integers:
         first, stop = max(0, start - overlap), min(start + size, len(values))
         segments = read_only(series.between(first, stop).segments - first)
         entries, sums = np.zeros(stop - first, np.uint8), np.zeros(len(rule.scale))

@@ -9,11 +9,19 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rctorch._backend import WIDTH, bare_kernel, formula, gather, limit, load, repeat, store, total
-
-Array = NDArray[Any]
+from rctorch._backend import (
+    WIDTH,
+    Array,
+    bare_kernel,
+    formula,
+    gather,
+    limit,
+    load,
+    repeat,
+    store,
+    total,
+)
 
 START = WIDTH  # the row of the tables that leads into the first sample of a stretch
 N_LAGS = 3

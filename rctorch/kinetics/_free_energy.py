@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
+from rctorch._backend import Floats
 from rctorch._checks import check_number
 from rctorch.kinetics._cells import (
     CHOICE_SAMPLES,
     Columns,
-    Floats,
     Grid,
     around,
     block_sums,

@@ -3,13 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+from rctorch._backend import Floats, Integers, Mask
 from rctorch.kinetics._chain import Chain
-
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
 
 _VISIT_EVIDENCE = 2.0  # nats that a visit must give for its level over another
 _NO_MEMORY = 2.0  # the odds of staying over swapping
@@ -126,7 +123,7 @@ def _off_baseline(pooled: Pooled, wander: Floats, n_steps: float) -> tuple[int, 
     return _closest(squares, is_passing[:, None] & ~is_passing & (squares < 4))
 
 
-def _closest(squares: Floats, allowed: NDArray[np.bool_]) -> tuple[int, int] | None:
+def _closest(squares: Floats, allowed: Mask) -> tuple[int, int] | None:
     cell = int(np.where(allowed, squares, np.inf).argmin())
     return divmod(cell, len(squares)) if allowed.any() else None
 

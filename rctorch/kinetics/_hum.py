@@ -3,14 +3,12 @@
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import gammainccinv
 
+from rctorch._backend import Floats
 from rctorch.kinetics._spectra import welch
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
 
 _LONGEST_BLOCK, _SHORTEST_BLOCK = 8192, 32
 _FALSE_ALARMS = 1e-4  # per recording

@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import chdtrc, gammaincinv, ndtri, stdtrit
 
-Floats = NDArray[np.floating]
+from rctorch._backend import Floats
 
 _UNSEEN_ERROR = 0.15  # of the transitions that are inferred and not seen, which rest on the model
 

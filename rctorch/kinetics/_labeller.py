@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rctorch._backend import Floats, Integers
 from rctorch.kinetics._dwells import Dwells
 from rctorch.kinetics._result import Kinetics
 from rctorch.series import Coordinates, Series
-
-Floats = NDArray[np.floating]
 
 
 class Labeller(ABC):
@@ -40,7 +38,7 @@ class Labeller(ABC):
         return self.dwells(Series.from_paths(paths.numpy(force=True)))
 
     @abstractmethod
-    def labels(self, series: Series) -> NDArray[np.int64]:
+    def labels(self, series: Series) -> Integers:
         """The idealised trace: each row's state, or -1."""
 
     def probabilities(self, series: Series) -> Floats:

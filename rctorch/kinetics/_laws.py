@@ -5,21 +5,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import betaincinv, chdtrc, gammaincinv, logsumexp, ndtri, softmax, stdtrit
 
+from rctorch._backend import Floats, Mask
 from rctorch._checks import check_number
 from rctorch.kinetics._estimate import Estimate
 from rctorch.kinetics._result import Kinetics
-
-Floats = NDArray[np.floating]
 
 _COUNTS = np.geomspace(1e9, 0.05, 400)
 _POOR_FIT = 0.05
 
 
-def is_visited(found: Kinetics) -> NDArray[np.bool_]:
+def is_visited(found: Kinetics) -> Mask:
     """``(K,)``. A hidden chain gives every state some time, even one that it never shows."""
     return np.bincount(found.dwells.state, found.dwells.length, len(found.states)) > 0
 

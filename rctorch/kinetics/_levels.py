@@ -4,10 +4,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import fractional_matrix_power
 
-from rctorch._backend import WIDTH, serial_blas
+from rctorch._backend import WIDTH, Array, Floats, Integers, serial_blas
 from rctorch.kinetics._chain import Chain, Track, run_filter
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._grouping import Pooled
@@ -16,9 +15,6 @@ from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._view import Grid, View
 from rctorch.series import Coordinates, Series
-
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
 
 _SAMPLES = 2**18  # on which the rates are iterated
 _MOST_STEPS, _SETTLED = 12, 0.05  # in standard errors
@@ -29,7 +25,7 @@ _LEAST_INFORMATION, _UNSEEN = 0.05, 0.8
 class Reading(NamedTuple):
     """A pass over a track: its likeliest levels, their probabilities, and the hidden steps."""
 
-    labels: NDArray[np.int8]
+    labels: Array
     probabilities: Floats
     steps: Floats  # (R, n_hidden, n_hidden)
 
@@ -146,7 +142,7 @@ class Levels(Labeller):
         """The hidden chain's transition matrix for one sample, whatever the stride."""
         return _root(self.chain.transitions, self.view.stride)
 
-    def ideal(self, labels: NDArray[np.integer]) -> Floats:
+    def ideal(self, labels: Array) -> Floats:
         """The level of each label, in the chain's columns."""
         return Pooled.of(self.chain, self.groups, len(self.centres)).positions[labels]
 
@@ -168,7 +164,7 @@ class Levels(Labeller):
         padded = np.pad(self.groups, (0, WIDTH - len(self.groups)), constant_values=-1)
         return (np.arange(len(self.centres))[:, None] == padded).astype(np.float32)
 
-    def _by_row(self, series: Series, name: str, rows: NDArray[Any]) -> NDArray[Any]:
+    def _by_row(self, series: Series, name: str, rows: Array) -> Array:
         grid = self.grid(series)
         reading = self.read(grid.track(self.view), name == "probabilities")
         rows[series.rows()] = grid.spread(getattr(reading, name), self.view.stride)[grid.places]

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats
 from rctorch._checks import check_number
 from rctorch.kinetics._drift import Drift
 from rctorch.kinetics._prepare import FitWarning, prepare
@@ -89,7 +89,7 @@ def measure(
 
 def find_states(
     X: Any, *, n_states: int | str = "auto", method: str = "auto", periodic: Periodic = None
-) -> NDArray[np.floating]:
+) -> Floats:
     """The positions of the levels or wells of ``X``.
 
     Parameters
@@ -176,7 +176,7 @@ def drift(
 
 def spectrum(
     X: Any, dt: float | str = "auto", *, block: int | None = None
-) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
+) -> tuple[Floats, Floats]:
     """Welch's power density, from blocks between the gaps.
 
     Parameters

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
+from rctorch._backend import Floats, Integers, Mask
 
 _MOST_COMPONENTS, _MOST_STEPS, _TOLERANCE = 4, 2000, 1e-5
 
@@ -52,7 +51,7 @@ class DwellMixture:
 
 def fit_mixture(
     lengths: Integers,
-    is_whole: NDArray[np.bool_],
+    is_whole: Mask,
     shortest: int,
     n_components: int | str,
     dt: float,

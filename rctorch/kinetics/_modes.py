@@ -1,12 +1,10 @@
 """The peaks of a series' density, in any dimension."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
+from rctorch._backend import Floats, Integers
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
 
 _SAMPLES = 200_000
 _BANDWIDTHS = (0.2, 0.3, 0.35)  # in deviations, for one, two and three dimensions
@@ -85,7 +83,7 @@ def _modes(points: Floats, steps: Floats, samples: Floats, shallow: bool = False
     return np.array([_lift(points - position, samples) for position in positions])
 
 
-def _clear_peaks(counts: Floats, density: Floats, depths: Floats) -> list[NDArray[np.int64]]:
+def _clear_peaks(counts: Floats, density: Floats, depths: Floats) -> list[Integers]:
     """The cells of the peaks, highest first. Rare peaks count only if they alone make a second."""
     is_peak = (density == ndimage.maximum_filter(density, 3)) & (density > 1e-4 * density.max())
     peaks = np.argwhere(is_peak)[np.argsort(-density[is_peak], kind="stable")][:32]
@@ -105,7 +103,7 @@ def _clear_peaks(counts: Floats, density: Floats, depths: Floats) -> list[NDArra
     return common if len(common) > 1 else common + rare
 
 
-def _summit(density: Floats, cell: NDArray[np.int64]) -> Floats:
+def _summit(density: Floats, cell: Integers) -> Floats:
     """Climb from ``cell`` to the nearest maximum, and place it between cells by a parabola."""
     padded = np.pad(density, 1, constant_values=density.min() - 1)
     while True:

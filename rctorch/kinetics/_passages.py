@@ -5,18 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from rctorch._backend import Floats, Integers, Mask
 from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._edges import CoreEdges
 from rctorch.kinetics._estimate import Estimate, text_table
 from rctorch.kinetics._prepare import FitWarning, prepare
 from rctorch.series import Periodic, Series
-
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
 
 _CUT_SHORT = 1.05  # the weighted mean duration over the plain one
 _RESOLVED = 3  # samples, or moving averages, in a typical passage
@@ -256,7 +253,7 @@ def _find(series: Series, edges: CoreEdges) -> tuple[Integers, ...]:
     return origin, target, np.maximum(first, exits), last
 
 
-def _last_before(marked: NDArray[np.bool_], rows: Integers) -> Integers:
+def _last_before(marked: Mask, rows: Integers) -> Integers:
     """The last ``marked`` row before each of ``rows``, or -1."""
     found = np.append(-1, np.flatnonzero(marked))
     return found[np.searchsorted(found, rows) - 1]

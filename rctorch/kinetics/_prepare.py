@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.distance import pdist
 
-from rctorch._backend import serial_blas
+from rctorch._backend import Floats, serial_blas
 from rctorch._checks import check_choice, check_number
 from rctorch.kinetics._chain import Chain
 from rctorch.kinetics._choice import choose_labeller, in_order
@@ -32,8 +31,6 @@ from rctorch.series import (
     screen,
     with_wrapping,
 )
-
-Floats = NDArray[np.floating]
 
 _SAMPLES_FOR_WIDTHS = 200_000
 _FEW_TRANSITIONS = 10

@@ -3,17 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.cluster.vq import vq
 from scipy.special import xlogy
 
+from rctorch._backend import Floats, Integers
 from rctorch.kinetics._chain import LEAST_VARIANCE, MOST_STATES, Chain, Fit, Track
 from rctorch.kinetics._filter import N_FEATURES
 from rctorch.kinetics._grouping import Pooled
-
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
 
 
 def known_samples(track: Track, at_most: int = 40_000) -> Floats:

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.vq import vq
 from scipy.spatial.distance import cdist
 
+from rctorch._backend import Floats, Integers, Mask
 from rctorch.kinetics import _proposals
 from rctorch.kinetics._chain import LEAST_VARIANCE, MOST_STATES, Chain, Track
 from rctorch.kinetics._grouping import Pooled, slowest_groups
@@ -16,8 +16,6 @@ from rctorch.kinetics._levels import Levels
 from rctorch.kinetics._search import Candidate, Search
 from rctorch.kinetics._view import View
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
 
 SEARCHED, REFINED = 32_000, 2**17  # samples of a track
 _N_PIECES = 4
@@ -51,7 +49,7 @@ def refined(series: Series, view: View, found: Candidate, request: Request) -> L
     return replace(levels, centres=_centres(levels, part))
 
 
-def _as_levels(chain: Chain, groups: NDArray[np.int64], view: View) -> Levels:
+def _as_levels(chain: Chain, groups: Integers, view: View) -> Levels:
     return Levels(Pooled.of(chain, groups).positions, groups, chain, view)
 
 
@@ -79,8 +77,8 @@ def _at_states(found: Candidate, track: Track, view: View, states: Floats) -> Le
 
 
 def _remembering(
-    chain: Chain, groups: NDArray[np.int64], is_between: NDArray[np.bool_], n_groups: int
-) -> tuple[Chain, NDArray[np.int64]]:
+    chain: Chain, groups: Integers, is_between: Mask, n_groups: int
+) -> tuple[Chain, Integers]:
     """Copy each state that lies between the user's, so that it counts as the one visited last."""
     parents = np.append(np.flatnonzero(~is_between), np.flatnonzero(is_between).repeat(n_groups))
     groups = np.append(groups[~is_between], np.tile(np.arange(n_groups), is_between.sum()))

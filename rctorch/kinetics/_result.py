@@ -5,17 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 from scipy.sparse.csgraph import shortest_path
 
+from rctorch._backend import Floats, Integers, Mask
 from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._intervals import double_steps, rate_interval, ratio
 from rctorch.kinetics._mixtures import DwellMixture, fit_mixture, log_histogram
 from rctorch.kinetics._table import columns_of, text_of
-
-Floats = NDArray[np.floating]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -84,7 +82,7 @@ class Kinetics:
         return self._tally.information
 
     @cached_property
-    def counts(self) -> NDArray[np.int64]:
+    def counts(self) -> Integers:
         """``(K, K)``: the idealised trace's transitions from each state to each other."""
         n_states, done = len(self.states), self.dwells.next_state >= 0
         pairs = self.dwells.state[done] * n_states + self.dwells.next_state[done]
@@ -185,7 +183,7 @@ class Kinetics:
                 chosen &= found == wanted
         return self.dt * dwells.length[chosen]
 
-    def counts_per(self, duration: float) -> NDArray[np.int64]:
+    def counts_per(self, duration: float) -> Integers:
         """The number of transitions in each whole stretch of ``duration``, gaps left out."""
         check_number("duration", duration, self.dt)
         clock = self.dt * self.dwells.length.cumsum()
@@ -230,9 +228,7 @@ class Kinetics:
         least = max(1, int(np.ceil(least / grain - 1e-9)))
         return fit_mixture(lengths // grain, is_whole, least, n_components, grain * self.dt)
 
-    def dwell_histogram(
-        self, state: int, bins_per_decade: int = 6
-    ) -> tuple[Floats, NDArray[np.int64]]:
+    def dwell_histogram(self, state: int, bins_per_decade: int = 6) -> tuple[Floats, Integers]:
         """Edges of bins that are even in log time, and the whole dwells in ``state`` in each."""
         check_number("bins_per_decade", bins_per_decade, 1, integer=True)
         step = self._grain * self.dt
@@ -276,7 +272,7 @@ class Kinetics:
             columns[f"mean_dwell_{state}"] = ratio(time, counts[:, state].sum(axis=1))
         return pandas.DataFrame(columns).rename_axis("recording")
 
-    def _entered(self, state: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    def _entered(self, state: int) -> tuple[Integers, Mask]:
         """The lengths of the stays in ``state`` whose start was seen, and whether their end was."""
         chosen = self.dwells.entered & (self.dwells.state == state)
         return self.dwells.length[chosen], self.dwells.next_state[chosen] >= 0

@@ -5,16 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage, stats
 
-from rctorch._backend import in_threads
+from rctorch._backend import Integers, in_threads
 from rctorch.kinetics import _proposals
 from rctorch.kinetics._chain import MOST_STATES, Chain, Fit, Track
 from rctorch.kinetics._filter import N_NOISE
 from rctorch.kinetics._grouping import group_states, pooled_counts
-
-Integers = NDArray[np.int64]
 
 _FIRST_STATES = 12
 _HIGHEST_PRICE, _BRIEF_PRICE = 1.5, 0.5  # nats for a change of level

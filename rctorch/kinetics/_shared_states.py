@@ -6,17 +6,15 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.vq import vq
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
 
+from rctorch._backend import Array, Floats
 from rctorch.kinetics._choice import in_order
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._prepare import Prepared
 from rctorch.series import Coordinates, Recordings, Series
-
-Floats = NDArray[np.floating]
 
 _MOST_CONDITIONS, _RAMP_BINS = 100, 8
 _SHORTEST_STAY = 100  # samples between changes of condition, each of which may lose a transition
@@ -58,7 +56,7 @@ def split(series: Series, controls: Floats) -> tuple[Floats, list[Series]]:
     return values, [replace(part, controls=None).compact() for part in parts]
 
 
-def _pieces(series: Series, conditions: NDArray[Any]) -> Series:
+def _pieces(series: Series, conditions: Array) -> Series:
     """Cut wherever the row of ``conditions`` changes. Pieces still know their recording."""
     changes = np.diff(conditions, axis=0).any(axis=1)
     breaks = np.append(np.flatnonzero(changes) + 1, series.segments[:, 0])

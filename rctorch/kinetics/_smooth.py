@@ -3,13 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage, signal
 
+from rctorch._backend import Floats, Integers
 from rctorch.kinetics._chain import LEAST_VARIANCE, N_FOLDS, Track
 from rctorch.kinetics._filter import AVERAGING_RATES, BLOCK, N_LAGS
-
-Floats = NDArray[np.floating]
 
 _N_UNITS = 24
 _RIDGES = (1e-6, 1e-4, 1e-2, 1e2)  # of the units, per sample; the last leaves a linear model
@@ -93,7 +91,7 @@ def fit_smooth(track: Track) -> SmoothFit:
     return SmoothFit(scores(residuals[best]), len(design) * (errors[-1] - errors[best]), tails)
 
 
-def _past(values: Floats, starts: NDArray[np.int64]) -> list[Floats]:
+def _past(values: Floats, starts: Integers) -> list[Floats]:
     """Lags and running averages, as if each stretch had stood at its first value before."""
     rows = np.arange(len(values))
     first = np.repeat(starts[:-1], np.diff(starts))
@@ -106,7 +104,7 @@ def _past(values: Floats, starts: NDArray[np.int64]) -> list[Floats]:
     return lags + averages
 
 
-def _widths(residuals: Floats, predicted: Floats, folds: NDArray[np.int64]) -> Floats:
+def _widths(residuals: Floats, predicted: Floats, folds: Integers) -> Floats:
     """The typical size of the other folds' residuals, at each prediction."""
     knots = np.quantile(predicted[:: 1 + len(predicted) // 5000], _KNOTS)
     place = np.interp(predicted, knots + 1e-9 * _KNOTS, np.arange(len(knots))) * 0.9999
@@ -122,7 +120,7 @@ def _widths(residuals: Floats, predicted: Floats, folds: NDArray[np.int64]) -> F
     return widths[knot] * (1 - share) + widths[knot + 1] * share
 
 
-def _log_density(residuals: Floats, predicted: Floats, folds: NDArray[np.int64]) -> Floats:
+def _log_density(residuals: Floats, predicted: Floats, folds: Integers) -> Floats:
     """Of each residual: by the best of a normal law and the other folds' histograms."""
     width = _widths(residuals, predicted, folds)
     # Recordings, or stretches of one, may differ in their noise.

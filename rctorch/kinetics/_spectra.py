@@ -1,9 +1,9 @@
 """Power spectra of series with gaps."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft
 
+from rctorch._backend import Floats
 from rctorch.series import Series
 
 _N_BANDS = 20
@@ -16,7 +16,7 @@ def default_block(series: Series) -> int:
     return 1 << max(1, limit.bit_length() - 1)
 
 
-def welch(series: Series, block: int) -> NDArray[np.float64]:
+def welch(series: Series, block: int) -> Floats:
     """Welch's one-sided density ``(block // 2 + 1, d)`` at unit sampling interval.
 
     Hann blocks overlap by half and never span a gap. Only the overall mean is removed, because a
@@ -42,12 +42,12 @@ def welch(series: Series, block: int) -> NDArray[np.float64]:
     return power.T / (len(starts) * float(np.sum(taper**2)))
 
 
-def band_powers(series: Series, block: int) -> NDArray[np.float64]:
+def band_powers(series: Series, block: int) -> Floats:
     """The mean density in about 20 log-spaced bands: ``(n_bands, d)``."""
     return band_means(welch(series, block), _N_BANDS)
 
 
-def band_means(rows: NDArray[np.floating], n_bands: int) -> NDArray[np.float64]:
+def band_means(rows: Floats, n_bands: int) -> Floats:
     """Average ``(F, k)``, a row per frequency, over log-spaced bands above zero."""
     edges = np.unique(np.geomspace(1, len(rows), n_bands + 1).round().astype(int))
     return np.add.reduceat(rows, edges[:-1]) / np.diff(edges)[:, None]

@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from rctorch._backend import Floats
 
 if TYPE_CHECKING:
     from rctorch.kinetics._result import Kinetics
 
 
-def columns_of(kinetics: "Kinetics") -> dict[str, NDArray[np.floating]]:
+def columns_of(kinetics: "Kinetics") -> dict[str, Floats]:
     """Each quantity, with one value for each state."""
     columns = {}
     for name, table in (("position", kinetics.states), ("width", kinetics.widths)):

@@ -5,16 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
+from rctorch._backend import Array, Floats, Integers
 from rctorch.kinetics._chain import Track
 from rctorch.kinetics._hum import find_lines, hum_of
 from rctorch.kinetics._modes import resolution, slow_directions
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
 
 LONGEST_BRIDGE = 10  # missing samples in a row; a longer gap starts a new stretch
 _MOST_DIRECTIONS = 3
@@ -81,7 +78,7 @@ class Grid:
         kept = np.diff(edges) > 0
         return Track(values, np.append(edges[:-1][kept], len(values)), self.owners[kept])
 
-    def spread(self, rows: NDArray, stride: int) -> NDArray:
+    def spread(self, rows: Array, stride: int) -> Array:
         """Give each sample of the grid the nearest of a track's ``rows`` in its own stretch."""
         if stride == 1:
             return rows

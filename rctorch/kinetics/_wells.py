@@ -5,18 +5,16 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2, vq
 from scipy.spatial.distance import pdist
 
+from rctorch._backend import Floats
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._modes import density_modes, resolution
 from rctorch.kinetics._smooth import fit_smooth
 from rctorch.kinetics._view import View
 from rctorch.series import Series
-
-Floats = NDArray[np.floating]
 
 _SAMPLES, _SAMPLES_TO_TEST = 500_000, 100_000
 _WINDOWS = (1, 4, 16)

@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rctorch._backend import WIDTH, formula, kernel, load, total, zeros
+from rctorch._backend import WIDTH, Array, formula, kernel, load, total, zeros
 from rctorch.oscillators._compiled_field import apply_field
 from rctorch.oscillators._gather import sum_neighbours
 from rctorch.oscillators._problem import between, diffusion
-
-Array = np.ndarray
 
 # Rows of the workspace. The first carries the gradient of the state from step to step.
 CARRIED, DEGREE, IN_ROW, PULL, SLOPE, SUM, N_ROWS = range(7)

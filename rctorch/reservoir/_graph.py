@@ -1,12 +1,11 @@
 """The reservoir's random graph, and its spectral radius."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
 
-from rctorch._backend import serial_blas
+from rctorch._backend import Floats, serial_blas
 
 _LARGEST_DENSE = 64
 _POWER = 32
@@ -31,7 +30,7 @@ def random_graph(
     return graph * (radius / (spectral_radius(graph) or 1.0))
 
 
-def spectral_radius(matrix: sparse.sparray | NDArray[np.floating]) -> float:
+def spectral_radius(matrix: sparse.sparray | Floats) -> float:
     """The largest modulus among the eigenvalues of a square matrix, sparse or dense.
 
     The spectrum is the union of those of the strongly connected components, so acyclic parts and
@@ -72,7 +71,7 @@ def _radius_of_component(graph: sparse.csr_array) -> float:
     scale = np.sqrt((graph.data**2).sum() / size)
     scaled = graph / scale
 
-    def apply_power(vector: NDArray[np.float64]) -> NDArray[np.float64]:
+    def apply_power(vector: Floats) -> Floats:
         for _ in range(_POWER):
             vector = scaled @ vector
         return vector

@@ -10,6 +10,7 @@ import numpy as np
 
 from rctorch._backend import (
     WIDTH,
+    Array,
     bare_kernel,
     formula,
     gather,
@@ -20,13 +21,8 @@ from rctorch._backend import (
     store,
     total,
 )
-from rctorch.reservoir._formulas import (
-    child_node,
-    leaky_update,
-    onto_circle,
-    plausible_step,
-)
-from rctorch.reservoir._weights import Array, Units, aligned_zeros
+from rctorch.reservoir._formulas import child_node, leaky_update, onto_circle, plausible_step
+from rctorch.reservoir._weights import Units, aligned_zeros
 
 Four = tuple[Any, Any, Any, Any]
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._backend import Stateful, check_indices, check_tensors, pick
+from rctorch._backend import Array, Floats, Integers, Stateful, check_indices, check_tensors, pick
 from rctorch._checks import check_number
 from rctorch.reservoir._formulas import child_node
 from rctorch.reservoir._kernels import Leaves
@@ -136,7 +135,7 @@ class ResidualNoise(Stateful):
         for name, part in (parts._asdict() | {"order": order.astype(np.int32)}).items():
             self.register_buffer(name, torch.from_numpy(part).to(residuals.device))
 
-    def _known_order(self) -> NDArray[np.int32]:
+    def _known_order(self) -> Array:
         if self.order is None or len(self.order) != len(self.residuals):
             raise ValueError(
                 "This noise no longer knows the order of its residuals, as it was reweighted, "
@@ -170,11 +169,11 @@ class ResidualNoise(Stateful):
     def _check_state(self) -> None:
         self._table().check(self.residuals, self.residuals.shape[-1], not self.residuals.is_meta)
 
-    def given_residuals(self) -> NDArray[np.floating]:
+    def given_residuals(self) -> Floats:
         """The residuals in the order in which the constructor was given them."""
         return self.residuals.numpy(force=True)[self._known_order().argsort()]
 
-    def reweighted(self, weights: NDArray[np.floating]) -> "ResidualNoise":
+    def reweighted(self, weights: Floats) -> "ResidualNoise":
         """Noise that draws the rows given to the constructor in proportion to ``weights``.
 
         Each leaf is resampled at evenly spaced quantiles, so a draw stays one table look-up.
@@ -197,7 +196,7 @@ class ResidualNoise(Stateful):
         rows = np.repeat(starts, new_sizes) + rng.integers(np.repeat(sizes, new_sizes))
         return self._with_table(np.sort(rows), new_sizes)
 
-    def _with_table(self, rows: NDArray[np.int64], sizes: NDArray[np.int64]) -> "ResidualNoise":
+    def _with_table(self, rows: Integers, sizes: Integers) -> "ResidualNoise":
         tables = {
             "leaf_starts": self.leaf_starts.new_tensor(np.cumsum(sizes) - sizes),
             "leaf_sizes": self.leaf_sizes.new_tensor(sizes),
@@ -212,13 +211,13 @@ class ResidualNoise(Stateful):
         return self._table().packed()
 
 
-def _ranks(values: np.ndarray) -> NDArray[np.int64]:
+def _ranks(values: np.ndarray) -> Integers:
     ranks = np.empty(len(values), np.int64)
     ranks[values.argsort()] = np.arange(len(values))
     return ranks
 
 
-def _sort_within(order: np.ndarray, sizes: np.ndarray, ranks: np.ndarray) -> NDArray[np.int64]:
+def _sort_within(order: np.ndarray, sizes: np.ndarray, ranks: np.ndarray) -> Integers:
     """Reorder the rows of each node, which lie side by side in ``order``, by their ranks."""
     nodes = np.repeat(np.arange(len(sizes)), sizes)
     return order[(nodes * len(order) + ranks[order]).argsort()]

@@ -4,10 +4,10 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rctorch._backend import Stateful, check_tensors, exact_matmul, serial_blas, widened
+from rctorch._backend import Floats, Stateful, check_tensors, exact_matmul, serial_blas, widened
 from rctorch._checks import check_number
 from rctorch.reservoir._ridge import second_moments, solve_ridge
 
@@ -153,7 +153,7 @@ class RidgeReadout(Stateful):
             return self.assign(solve_ridge(moments, penalties, intercept))
 
     @torch.no_grad()
-    def assign(self, coefficients: NDArray[np.floating] | Tensor) -> "RidgeReadout":
+    def assign(self, coefficients: Floats | Tensor) -> "RidgeReadout":
         """Set ``b`` and ``W`` from one array ``(1 + n_features, n_outputs)``."""
         self.bias.copy_(torch.as_tensor(coefficients[0]))
         self.weight.copy_(torch.as_tensor(coefficients[1:].T))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rctorch._backend import WIDTH, bare_kernel, formula, gather, load, repeat, store, total
+from rctorch._backend import WIDTH, Array, bare_kernel, formula, gather, load, repeat, store, total
 from rctorch.reservoir._formulas import leaky_update_back
 from rctorch.reservoir._kernels import add_edges, add_inputs
-from rctorch.reservoir._weights import Array, Units
+from rctorch.reservoir._weights import Units
 
 
 @bare_kernel

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.linalg import pinvh, solve_triangular
 from torch import Tensor
 
-from rctorch._backend import can_fuse, serial_blas, streamed
+from rctorch._backend import Floats, can_fuse, serial_blas, streamed
 from rctorch._checks import check_memory
 
 _VALUES_PER_PRODUCT, _FEWEST_ROWS = 5 * 2**20, 1024
@@ -62,7 +61,7 @@ def second_moments(parts: Sequence[Tensor]) -> Tensor:
         return total
     arrays = [np.broadcast_to(1.0, (n_rows, 1)), *(part.numpy(force=True) for part in parts)]
 
-    def product(start: int) -> NDArray[np.float64]:
+    def product(start: int) -> Floats:
         block = np.hstack([array[start : start + size] for array in arrays])
         return block.T @ block  # NumPy sees the symmetry, and does half the work
 
@@ -72,9 +71,7 @@ def second_moments(parts: Sequence[Tensor]) -> Tensor:
         return torch.from_numpy(reduce(operator.iadd, terms))
 
 
-def solve_ridge(
-    moments: NDArray[np.float64], penalties: NDArray[np.float64], intercept: bool = True
-) -> NDArray[np.float64]:
+def solve_ridge(moments: Floats, penalties: Floats, intercept: bool = True) -> Floats:
     """Minimise ``mean ‖y - W x - b‖² + Σ_j λ_j ‖W_j‖²``, given the moments of ``[1, x, y]``.
 
     Parameters

@@ -5,13 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._backend import WIDTH, check_csr, check_tensors, csr_matmul, exact_matmul, spread
+from rctorch._backend import (
+    WIDTH,
+    Array,
+    check_csr,
+    check_tensors,
+    csr_matmul,
+    exact_matmul,
+    spread,
+)
 from rctorch.reservoir._formulas import leaky_update
-
-Array = NDArray[Any]
 
 
 class Units(NamedTuple):

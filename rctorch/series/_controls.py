@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.vq import kmeans2, vq
 
-from rctorch._backend import to_host
+from rctorch._backend import Floats, to_host
 from rctorch.series._reading import Recordings
 from rctorch.series._series import Series
 
-Floats = NDArray[np.float64]
 Names = list[Any] | None
 
 _MOST_COLUMNS = 16

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rctorch._backend import Floats, Integers
 from rctorch._checks import check_number
 from rctorch.series._series import Series
 
 Periodic = Mapping[Any, float] | float | None
-Floats = NDArray[np.floating]
 
 _SAMPLES = 100_000
 
@@ -77,11 +76,11 @@ class Coordinates:
         return cls(np.where(periods > 0, branch, offset), scale * varies, periods)
 
     @cached_property
-    def plain(self) -> NDArray[np.int64]:
+    def plain(self) -> Integers:
         return np.flatnonzero((self.scale > 0) & (self.periods == 0))
 
     @property
-    def angles(self) -> NDArray[np.int64]:
+    def angles(self) -> Integers:
         return np.flatnonzero(self.periods > 0)
 
     @property

@@ -7,10 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from rctorch._backend import to_host
+from rctorch._backend import Array, Floats, Mask, to_host
 from rctorch.series._series import EPOCH, Series
 from rctorch.series._timing import IndexStep, common_step, read_index
 
@@ -30,7 +29,7 @@ class Recordings:
         """How to call a column in a message."""
         return f"Column {self.names[index]!r}" if self.names else f"Column {index}"
 
-    def arrange(self, rows: NDArray[Any]) -> Any:
+    def arrange(self, rows: Array) -> Any:
         """Lay out one result per input row as the input was laid out."""
         result = rows if self.device is None else torch.from_numpy(rows).to(self.device)
         if self.layout == "single":
@@ -123,7 +122,7 @@ def holds_recordings(X: Any) -> bool:
     return getattr(X[0], "ndim", 0) > 0
 
 
-def _as_floats(item: Any) -> NDArray[np.floating]:
+def _as_floats(item: Any) -> Floats:
     item = to_host(item)
     if isinstance(item, np.ma.MaskedArray):
         item = np.ma.filled(item.astype(np.float64), np.nan)
@@ -153,7 +152,7 @@ def _as_floats(item: Any) -> NDArray[np.floating]:
     return array[:, None] if array.ndim == 1 else array
 
 
-def _valid_rows(values: NDArray[np.floating]) -> NDArray[np.bool_]:
+def _valid_rows(values: Floats) -> Mask:
     if (infinite := np.isinf(values).any(axis=1)).any():
         raise ValueError(
             f"X contains infinity, first in row {infinite.argmax()}. "
@@ -162,7 +161,7 @@ def _valid_rows(values: NDArray[np.floating]) -> NDArray[np.bool_]:
     return ~np.isnan(values).any(axis=1)
 
 
-def _refuse_padded_rows(values: NDArray[np.floating]) -> None:
+def _refuse_padded_rows(values: Floats) -> None:
     missing = np.isnan(values)
     is_padded = missing[:, -1].any() and (missing[:, 1:] >= missing[:, :-1]).all()
     if is_padded and len(np.unique(missing.sum(axis=1))) > 2 and values.shape[1] >= 16:

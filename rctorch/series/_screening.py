@@ -3,8 +3,8 @@
 import warnings
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats
 from rctorch.series._reading import Recordings
 from rctorch.series._series import Series
 
@@ -13,7 +13,7 @@ _FEWEST_TO_JUDGE = 50
 _TURNS = {2 * np.pi: "2 * np.pi", 360.0: "360"}
 
 
-def screen(recordings: Recordings, periods: NDArray[np.floating]) -> Series:
+def screen(recordings: Recordings, periods: Floats) -> Series:
     """Refuse a time column or recordings laid out as rows, and turn huge spikes into gaps."""
     _refuse_transposed(recordings)
     series = recordings.series
@@ -63,11 +63,11 @@ def _refuse_transposed(recordings: Recordings) -> None:
         )
 
 
-def _roughness(block: NDArray[np.floating]) -> float:
+def _roughness(block: Floats) -> float:
     return float(np.mean(np.diff(block, axis=0) ** 2))
 
 
-def _steps(series: Series, column: int) -> NDArray[np.floating]:
+def _steps(series: Series, column: int) -> Floats:
     rows = series.trimmed(tail=1)
     at = rows.rows(max(1, rows.n_samples // _SAMPLES_TO_JUDGE))
     return series.values[at + 1, column] - series.values[at, column]
@@ -117,7 +117,7 @@ def _wraps_at(series: Series, column: int) -> float:
     return 0.0
 
 
-def with_wrapping(recordings: Recordings, periods: NDArray[np.floating]) -> NDArray[np.floating]:
+def with_wrapping(recordings: Recordings, periods: Floats) -> Floats:
     """``periods``, and those of the columns that ``screen`` takes for angles."""
     if recordings.series.n_samples < _FEWEST_TO_JUDGE:
         return periods

@@ -6,10 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
-from rctorch._backend import streamed
+from rctorch._backend import Floats, Integers, Mask, streamed
 
 EPOCH = 2**40
 _PORTION_PIECES = 8
@@ -17,7 +16,7 @@ _VALUES_AT_ONCE = 2**19  # so that the second pass finds them in the cache
 _FOLD = 1024
 
 
-def column_extremes(values: NDArray[np.floating]) -> NDArray[np.float64]:
+def column_extremes(values: Floats) -> Floats:
     """``(2, d)``: the least and greatest of each column of ``(n, d)``, or NaN if it holds any."""
     size = _FOLD * max(1, _VALUES_AT_ONCE // (_FOLD * values.shape[1]))
     cuts = {*range(0, len(values), size), len(values) - len(values) % _FOLD, len(values)}
@@ -26,7 +25,7 @@ def column_extremes(values: NDArray[np.floating]) -> NDArray[np.float64]:
     return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)], np.float64)
 
 
-def _extremes(values: NDArray[np.floating]) -> list[NDArray[np.floating]]:
+def _extremes(values: Floats) -> list[Floats]:
     # NumPy reduces narrow rows slowly, so many are laid side by side first.
     d = values.shape[1]
     fold = _FOLD if d > 1 and values.flags.c_contiguous and not len(values) % _FOLD else 1
@@ -43,25 +42,25 @@ class Series:
     its recording; without it, every stretch is a recording of its own.
     """
 
-    values: NDArray[np.floating]
-    segments: NDArray[np.int64]
-    controls: NDArray[np.floating] | None = None
-    clock: NDArray[np.int64] | None = None
+    values: Floats
+    segments: Integers
+    controls: Floats | None = None
+    clock: Integers | None = None
 
     @classmethod
-    def from_paths(cls, paths: NDArray[np.floating]) -> "Series":
+    def from_paths(cls, paths: Floats) -> "Series":
         """From gap-free paths ``(R, T, d)``."""
         n_paths, n_steps, n_columns = paths.shape
         starts = np.arange(n_paths) * n_steps
         return cls(paths.reshape(-1, n_columns), np.stack([starts, starts + n_steps], axis=1))
 
     @classmethod
-    def from_breaks(cls, values: NDArray[np.floating], breaks: NDArray[np.int64]) -> "Series":
+    def from_breaks(cls, values: Floats, breaks: Integers) -> "Series":
         """All rows, cut before each one in ``breaks``."""
         edges = np.unique(np.concatenate([[0, len(values)], breaks])).astype(np.int64)
         return cls(values, np.stack([edges[:-1], edges[1:]], axis=1))
 
-    def only(self, valid: NDArray[np.bool_]) -> "Series":
+    def only(self, valid: Mask) -> "Series":
         """With gaps at the rows that are not ``valid``."""
         rows, inside = np.arange(len(valid)), np.zeros(len(valid), bool)
         inside[self.rows()] = True
@@ -71,7 +70,7 @@ class Series:
         clock = rows + EPOCH * self.recording_of(rows) if self.clock is None else self.clock
         return replace(self, segments=segments[valid[segments[:, 0]]], clock=clock)
 
-    def recording_of(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    def recording_of(self, rows: Integers) -> Integers:
         """The number of the recording that each row belongs to."""
         if self.clock is not None:
             return self.clock[rows] // EPOCH
@@ -82,7 +81,7 @@ class Series:
         return self.values.shape[1]
 
     @cached_property
-    def lengths(self) -> NDArray[np.int64]:
+    def lengths(self) -> Integers:
         return self.segments[:, 1] - self.segments[:, 0]
 
     @cached_property
@@ -96,20 +95,20 @@ class Series:
         return int(lengths[np.searchsorted(lengths.cumsum(), self.n_samples / 2)])
 
     @cached_property
-    def extremes(self) -> NDArray[np.float64]:
+    def extremes(self) -> Floats:
         """``(2, d)``: each column's least and greatest sample."""
         return column_extremes(self.samples())
 
-    def rows(self, stride: int = 1) -> NDArray[np.int64]:
+    def rows(self, stride: int = 1) -> Integers:
         """The index of every ``stride``-th sample outside the gaps."""
         return self.rows_at(np.arange(0, self.n_samples, stride))
 
-    def rows_at(self, ranks: NDArray[np.int64]) -> NDArray[np.int64]:
+    def rows_at(self, ranks: Integers) -> Integers:
         """The rows of the samples that are so many from the first, gaps left out."""
         ends = self.lengths.cumsum()
         return ranks + (self.segments[:, 1] - ends)[np.searchsorted(ends, ranks, side="right")]
 
-    def samples(self, at_most: int | None = None) -> NDArray[np.floating]:
+    def samples(self, at_most: int | None = None) -> Floats:
         """The samples outside the gaps, evenly thinned to ``at_most``."""
         stride = 1 if at_most is None else max(1, -(-self.n_samples // at_most))
         if self.n_samples == len(self.values):
@@ -118,7 +117,7 @@ class Series:
             return np.concatenate(self.stretches())
         return self.values[self.rows(stride)]
 
-    def trimmed(self, head: int | NDArray[np.int64] = 0, tail: int = 0) -> "Series":
+    def trimmed(self, head: int | Integers = 0, tail: int = 0) -> "Series":
         """Without the first ``head`` and last ``tail`` rows of each stretch."""
         starts, stops = self.segments[:, 0] + head, self.segments[:, 1] - tail
         return replace(self, segments=np.stack([starts, stops], axis=1)[stops > starts])
@@ -137,7 +136,7 @@ class Series:
     def reversed(self) -> "Series":
         return Series(self.values[::-1], len(self.values) - self.segments[::-1, ::-1])
 
-    def stretches(self) -> list[NDArray[np.floating]]:
+    def stretches(self) -> list[Floats]:
         return [self.values[start:stop] for start, stop in self.segments]
 
     def differenced(self) -> "Series":

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Integers
 from rctorch._checks import check_number
 
 _UNKNOWN_GAP = 2**20  # steps, where an index starts again or leaves its grid
@@ -21,7 +21,7 @@ class IndexStep(NamedTuple):
     is_whole: bool = False  # as row numbers are, which a given dt need not match
 
 
-def read_index(item: Any) -> tuple[NDArray[np.int64] | None, IndexStep | None]:
+def read_index(item: Any) -> tuple[Integers | None, IndexStep | None]:
     """Each row's time in steps, if some are skipped; and the step, unless it numbers rows."""
     index: Any = getattr(item, "index", None)
     if hasattr(index, "to_timestamp"):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import signal
 
+from rctorch._backend import Floats, Integers
 from rctorch._checks import check_choice, check_memory, check_number
 
 ARTEFACTS = ("clean", "coloured", "filtered", "hum", "drift", "missing", "short")
@@ -35,9 +35,9 @@ class LevelSignal:
     0.2
     """
 
-    data: NDArray[np.float64]
-    labels: NDArray[np.int64]
-    levels: NDArray[np.float64]
+    data: Floats
+    labels: Integers
+    levels: Floats
     dwell: float
     noise: float
     artefact: str
@@ -112,7 +112,7 @@ def level_signal(
     return LevelSignal(data, labels, levels, dwell, noise, artefact)
 
 
-def _walk(n_steps: int, dwells: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:
+def _walk(n_steps: int, dwells: Floats, rng: np.random.Generator) -> Integers:
     """A reflected random walk over the levels, with geometric dwells."""
     n_visits, cycle = int(2 * n_steps / dwells.min()) + 100, 2 * len(dwells) - 2
     phase = (rng.integers(cycle) + rng.choice([-1, 1], n_visits).cumsum()) % cycle
@@ -122,9 +122,7 @@ def _walk(n_steps: int, dwells: NDArray[np.float64], rng: np.random.Generator) -
     return np.repeat(visits[:needed], lengths[:needed])[:n_steps]
 
 
-def _recorded(
-    clean: NDArray[np.float64], noise: float, artefact: str, rng: np.random.Generator
-) -> NDArray[np.float64]:
+def _recorded(clean: Floats, noise: float, artefact: str, rng: np.random.Generator) -> Floats:
     errors, time = rng.standard_normal(len(clean)), np.arange(len(clean))
     if artefact == "coloured":
         errors = signal.lfilter([1], [1, -rng.uniform(0.5, 0.9)], errors)

@@ -4,15 +4,12 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats, Integers
 from rctorch.kinetics import Kinetics, Labeller
 from rctorch.series import Series
 from rctorch.transitions._comparison import Reference, log_rate_ratios
 from rctorch.transitions._model import TransitionModel
-
-Floats = NDArray[np.floating]
-Integers = NDArray[np.int64]
 
 _MOST_ROUNDS = 5
 # Standard errors within which a model is left alone. One with no memory has less to get wrong.

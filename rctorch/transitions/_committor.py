@@ -3,20 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
 from scipy.special import stdtrit
 from torch import Tensor
 
-from rctorch._backend import serial_blas, streamed
+from rctorch._backend import Floats, Integers, serial_blas, streamed
 from rctorch.kinetics import CoreEdges, Labeller
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design
 from rctorch.transitions._settings import TransitionSettings
-
-Floats = NDArray[np.floating]
 
 _N_PATHS = 32
 _LONGER, _FEWEST_STEPS, _MOST_VALUES = (
@@ -176,7 +173,7 @@ class _Visits:
         return chances
 
 
-def _cell_numbers(values: Floats) -> NDArray[np.int64]:
+def _cell_numbers(values: Floats) -> Integers:
     """Number the unit cells that hold any of ``values`` ``(n, d)``."""
     cells = np.zeros(len(values), np.int64)
     for column in values.T if len(values) else ():
@@ -194,7 +191,7 @@ def _shoot(
     reaches: list[float],
     seed: int,
     controls: Tensor | None,
-) -> NDArray[np.int64]:
+) -> Integers:
     """The first core that a path from rest at each of ``starts`` enters; -1 if none is reached."""
     ends, going = np.full(len(starts), -1), np.arange(len(starts))
     past = np.repeat(starts[:, None], edges.window - 1, axis=1)

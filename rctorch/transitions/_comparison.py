@@ -4,15 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats
 from rctorch.kinetics import Cores, Kinetics, Labeller, band_powers, default_block
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design
 from rctorch.transitions._rate_law import ChanceLaw
-
-Floats = NDArray[np.floating]
 
 _N_PATHS = 32
 _FEWEST_STEPS, _MOST_STEPS = 2**18, 2**20

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from rctorch._backend import Floats, Integers
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 
@@ -14,8 +14,8 @@ from rctorch.transitions._contract import PathModel
 class Design:
     """The ``lengths`` of the gap-free stretches, and the standardised ``controls`` along them."""
 
-    lengths: NDArray[np.int64]
-    controls: NDArray[np.floating] | None = None
+    lengths: Integers
+    controls: Floats | None = None
 
     @classmethod
     def of(cls, series: Series, at_most: int = 2**18) -> "Design":

@@ -4,16 +4,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist
 
-from rctorch._backend import serial_blas
+from rctorch._backend import Floats, Integers, Mask, serial_blas
 from rctorch.kinetics import Levels, Request, choose_labeller
 from rctorch.series import Coordinates, Series, conditions
 from rctorch.transitions._steered import level_labels
-
-Floats = NDArray[np.floating]
 
 _FEWEST_SAMPLES, _SAMPLES_PER_GROUP = 200, 20_000
 _LEAST_SCALE = 0.05
@@ -51,7 +48,7 @@ class _Group(NamedTuple):
 
     values: Floats
     controls: Floats
-    labels: NDArray[np.int64]
+    labels: Integers
     n_states: int
     least_movement: float
     has_levels: bool
@@ -119,7 +116,7 @@ def _refuse_reversal(groups: list[_Group]) -> None:
         [[g.values[g.labels == state].mean(axis=0) for state in range(g.n_states)] for g in groups]
     )
 
-    def misfit(swapped: NDArray[np.bool_]) -> float:
+    def misfit(swapped: Mask) -> float:
         """Of straight lines through each state's positions."""
         points = np.where(swapped[:, None, None], positions[:, ::-1], positions).reshape(
             len(groups), -1

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rctorch.kinetics import Kinetics, Labeller, Tally
@@ -14,8 +13,6 @@ from rctorch.transitions._design import Design
 from rctorch.transitions._intervals import Bootstrap
 from rctorch.transitions._rate_law import ChanceLaw
 from rctorch.transitions._settings import TransitionSettings
-
-Floats = NDArray[np.floating]
 
 _N_PATHS = 32
 _BATCH_VALUES = 2**20

@@ -4,19 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 from torch import Tensor
 from tqdm import tqdm
 
-from rctorch._backend import serial_blas, streamed
+from rctorch._backend import Floats, serial_blas, streamed
 from rctorch.kinetics import Kinetics
 from rctorch.series import Series
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._design import Design
 from rctorch.transitions._settings import TransitionSettings
-
-Floats = NDArray[np.floating]
 
 _N_REPLICAS, _N_PATHS = 24, 16
 _FEWEST_TRANSITIONS, _ENOUGH_TRANSITIONS = 10, 40

@@ -4,13 +4,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rctorch._backend import serial_blas
+from rctorch._backend import Floats, serial_blas
 from rctorch.kinetics import Dwells, Kinetics, Labeller, Tally
 from rctorch.series import Series, conditions
-
-Floats = NDArray[np.float64]
 
 _MOST_ROWS = 5000  # that stand for the time spent in one condition
 _PRIOR_PRECISION = 0.1  # of a slope, which keeps it finite where a state is left at one value only

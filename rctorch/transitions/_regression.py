@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._backend import in_threads, serial_blas
+from rctorch._backend import Floats, Integers, in_threads, serial_blas
 from rctorch.reservoir import (
     ClosedLoop,
     Reservoir,
@@ -22,8 +21,6 @@ from rctorch.series import Series
 from rctorch.transitions._driving import DrivenSeries, read_out, take_rows
 from rctorch.transitions._response import ControlResponse, fit_push, fit_warming
 from rctorch.transitions._settings import TransitionSettings, is_auto
-
-Floats = NDArray[np.float64]
 
 GRID = 2.0**-18
 _N_FOLDS = 5
@@ -95,7 +92,7 @@ class Regression:
             return slice(int(rows[0]), int(rows[-1]) + 1)
         return torch.from_numpy(rows).to(self.reservoir.bias.device)
 
-    def _accumulate(self, cuts: NDArray[np.int64]) -> Floats:
+    def _accumulate(self, cuts: Integers) -> Floats:
         inputs = self.driven.inputs
 
         def moments_of(block: slice, states: Tensor) -> tuple[int, Floats]:
@@ -225,7 +222,7 @@ class Regression:
         return loop, *moments_of_data, noise_scale, len(self.rows), response
 
 
-def _situations(noise: ResidualNoise) -> NDArray[np.int64]:
+def _situations(noise: ResidualNoise) -> Integers:
     """The leaf of each residual."""
     assert noise.order is not None
     sizes, order = noise.leaf_sizes.numpy(force=True), noise.order.numpy(force=True)

@@ -2,13 +2,10 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rctorch._backend import Stateful, recording
+from rctorch._backend import Floats, Integers, Stateful, recording
 from rctorch.reservoir import solve_ridge
-
-Floats = NDArray[np.float64]
 
 # The control may be a temperature, an amplitude, a logarithm, or an inverse temperature.
 _POWERS = (1.0, 0.5, 0.0, -1.0)
@@ -69,7 +66,7 @@ def fit_push(moments: Floats, penalties: Floats, k: int, intercept: bool, shrink
 
 
 def fit_warming(
-    residuals: Floats, controls: Floats, situations: NDArray[np.int64], shrink: bool
+    residuals: Floats, controls: Floats, situations: Integers, shrink: bool
 ) -> tuple[Floats, float]:
     """``h`` and ``λ``, from how the residuals' size varies with the controls.
 

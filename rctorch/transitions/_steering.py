@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
-from rctorch._backend import serial_blas
+from rctorch._backend import Array, Floats, Integers, serial_blas
 from rctorch.kinetics import Kinetics, Labeller, Levels
 from rctorch.reservoir import ResidualNoise, second_moments, solve_ridge
 from rctorch.series import Series
@@ -18,8 +17,6 @@ from rctorch.transitions._response import ControlResponse, fit_warming
 from rctorch.transitions._settings import TransitionSettings, is_auto
 from rctorch.transitions._steered import SteeredModel, kinds_of, level_labels, windows_of
 from rctorch.transitions._wiring import draw_reservoir
-
-Floats = NDArray[np.floating]
 
 _MOST_SAMPLES, _MOST_VALUES = 2**18, 2**23  # from which the noise is learned
 _LEAD, _TRAIL, _WIDEST = 2, 3, 24  # an edge's steps, which grow with the stride up to a limit
@@ -98,9 +95,7 @@ def _wanders(labeller: Levels) -> bool:
     return bool((chain.wander > 0.1 * chain.occupancy @ chain.variances).any())
 
 
-def _shapes(
-    values: Floats, windows: NDArray[np.integer], trail: int, centres: Floats
-) -> tuple[Floats, Floats]:
+def _shapes(values: Floats, windows: Array, trail: int, centres: Floats) -> tuple[Floats, Floats]:
     """The levels ``(K, d)``, and what each adds to a sample from each place in its window.
 
     That is a filter of the idealised trace, fitted by least squares, which gives edges their shape.
@@ -119,7 +114,7 @@ def _shapes(
     return centres + offsets, edges
 
 
-def _ranges(kinds: NDArray[np.int64], n_levels: int, pooled: bool) -> NDArray[np.int64]:
+def _ranges(kinds: Integers, n_levels: int, pooled: bool) -> Integers:
     """Each kind's rows among the sorted residuals. A rare kind takes its level's, or else all."""
     counts = np.bincount(kinds, None, 2 * n_levels)
     own = np.stack([counts.cumsum() - counts, counts], axis=1)
@@ -130,7 +125,7 @@ def _ranges(kinds: NDArray[np.int64], n_levels: int, pooled: bool) -> NDArray[np
 
 def _chain(
     series: Series, labeller: Labeller, counted: Kinetics
-) -> tuple[ChanceLaw, NDArray[np.int64], Floats]:
+) -> tuple[ChanceLaw, Integers, Floats]:
     """The chain's law, each hidden state's level, and its share of the time.
 
     Under controls a level has one hidden state, as more would only mimic the mix of conditions.
