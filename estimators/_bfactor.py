@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,11 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 import rctorch.proteins
-from rctorch._backend import to_host
+from rctorch._backend import like_input, to_host
 from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch._networks import FlexibilityNetwork, fit_flexibility
-from rctorch.estimators._conversion import like_input
-from rctorch.estimators._fitting import keeping_old_fit
 from rctorch.estimators._storage import SavedEstimator, load
 from rctorch.proteins import (
     CAlphas,
@@ -30,6 +29,7 @@ from rctorch.proteins import (
 PRETRAINED = Path(rctorch.proteins.__file__).with_name("bfactor364.npz")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BFactorRegressor(RegressorMixin, SavedEstimator):
     r"""Predict which residues of a protein are flexible, from its structure alone.
 
@@ -83,22 +83,14 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        use_sequence: bool | str = "auto",
-        n_units: int = 64,
-        n_epochs: int = 4,
-        device: str | torch.device = "cpu",
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.use_sequence = use_sequence
-        self.n_units = n_units
-        self.n_epochs = n_epochs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    use_sequence: bool | str = "auto"
+    n_units: int = 64
+    n_epochs: int = 4
+    device: str | torch.device = "cpu"
+    random_state: Any = 0
+    verbose: bool = False
+
+    _saved: ClassVar = {key: f"{key}_" for key in ("uses_sequence", "level", "spread", "network")}
 
     @classmethod
     def pretrained(cls, device: str | torch.device = "cpu") -> "BFactorRegressor":
@@ -152,21 +144,14 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
         generator = torch.Generator().manual_seed(draw_seed(self.random_state))
         proteins = as_structures(X)
         profiles = observed_profiles(proteins, y)
-        with keeping_old_fit(self):
+        with self._keeping_old_fit():
             automatic = self.use_sequence == "auto"
             self.uses_sequence_ = _are_read(proteins) if automatic else bool(self.use_sequence)
             descriptors = list(self._describe(proteins, device))
             network = FlexibilityNetwork.seeded(
                 generator, n_descriptors=descriptors[0].shape[1], n_units=int(self.n_units)
             ).to(device)
-            fit_flexibility(
-                network,
-                descriptors,
-                profiles,
-                generator,
-                n_epochs=self.n_epochs,
-                verbose=self.verbose,
-            )
+            fit_flexibility(network, descriptors, profiles, generator, self.n_epochs, self.verbose)
             self.network_ = network
             self.level_ = float(np.median([profile.mean() for profile in profiles]))
             self.spread_ = float(np.median([profile.std() for profile in profiles]))
@@ -229,19 +214,6 @@ class BFactorRegressor(RegressorMixin, SavedEstimator):
                 yield residue_descriptors(protein, self.uses_sequence_, device)
             except ValueError as error:
                 raise ValueError(f"Protein {index}: {error}") from error
-
-    def _fitted_state(self) -> dict[str, Any]:
-        return {
-            "uses_sequence": self.uses_sequence_,
-            "level": self.level_,
-            "spread": self.spread_,
-            "network": dict(self.network_.state_dict()),
-        }
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.uses_sequence_ = state["uses_sequence"]
-        self.level_, self.spread_ = state["level"], state["spread"]
-        self.network_ = FlexibilityNetwork.from_state_dict(state["network"]).to(self.device)
 
     @classmethod
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:

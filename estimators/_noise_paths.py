@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from rctorch import transitions
-from rctorch._backend import host_copy
+from rctorch._backend import host_copy, like_input
 from rctorch._checks import check_number, draw_seed
 from rctorch.estimators._series_input import (
     final_stretch,
@@ -101,11 +101,10 @@ class GeneratingMixin(BaseEstimator):
         array of shape (n_replicates, n_steps, d)
         """
         seed = self._check_request(n_steps, n_replicates, random_state)
-        recordings = validated_recordings(self, X, reset=False)
-        history, n_missing, future = self._history(recordings, n_steps, controls)
+        history, n_missing, future, device = self._history(X, n_steps, controls)
         starts = self.module_.starts_after(history.values, n_replicates, history.controls)
         blocks = self.module_.blocks(starts, n_missing + n_steps, seed, True, self.verbose, future)
-        paths = self._collect(blocks, n_replicates, n_missing + n_steps, future, recordings.device)
+        paths = self._collect(blocks, n_replicates, n_missing + n_steps, future, device)
         return paths[:, n_missing:]
 
     def transition_probability(
@@ -126,8 +125,7 @@ class GeneratingMixin(BaseEstimator):
         float
         """
         seed = self._check_request(n_steps, n_replicates, random_state)
-        recordings = validated_recordings(self, X, reset=False)
-        history, n_missing, future = self._history(recordings, n_steps, controls)
+        history, n_missing, future, _ = self._history(X, n_steps, controls)
         if n_missing:
             raise ValueError(
                 f"X ends with a gap of {n_missing} row(s), so its present state is unknown. "
@@ -280,9 +278,7 @@ class GeneratingMixin(BaseEstimator):
         if return_interval:
             fitted = (self.settings_, self._design, level)
             found.append(committor.interval(starts, found[0], seed, *fitted))
-        arrays = [
-            torch.from_numpy(x).to(points.device) if torch.is_tensor(points) else x for x in found
-        ]
+        arrays = [like_input(x, points) for x in found]
         return tuple(arrays) if return_interval else arrays[0]
 
     def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
@@ -310,15 +306,16 @@ class GeneratingMixin(BaseEstimator):
         return self.coordinates_.encode(points)
 
     def _history(
-        self, recordings: Recordings, n_steps: int, controls: Any
-    ) -> tuple[Series, int, Tensor | None]:
-        """The last stretch, encoded; the gap rows after it; and the controls from there on."""
+        self, X: Any, n_steps: int, controls: Any
+    ) -> tuple[Series, int, Tensor | None, torch.device | None]:
+        """The last stretch, encoded; the gap rows after it; the controls from there; X's device."""
+        recordings = validated_recordings(self, X, reset=False)
         values, n_missing = final_stretch(recordings)
         lengths = (n_steps, recordings.sizes[0] + n_steps)
         protocol = requested_controls(controls, self.controls_, *lengths)
         past, future = past_and_future(protocol, len(values), n_missing, n_steps)
         history = held(replace(Series.from_paths(values[None]), controls=past), self._frame)
-        return self.coordinates_.encode_series(history), n_missing, future
+        return self.coordinates_.encode_series(history), n_missing, future, recordings.device
 
     def _predictions(self, X: Any, controls: Any) -> tuple[Recordings, np.ndarray]:
         recordings, series = self._read(X, controls)

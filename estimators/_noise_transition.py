@@ -1,8 +1,8 @@
 """The estimator of noise-induced transitions."""
 
 import warnings
-from dataclasses import asdict, fields, replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 from rctorch import forcing, transitions
 from rctorch._backend import device_for
 from rctorch._checks import check_choice, check_device, check_number, draw_seed
-from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._noise_paths import GeneratingMixin
 from rctorch.estimators._series_format1 import migrate_format1
 from rctorch.estimators._series_input import (
@@ -43,7 +42,7 @@ from rctorch.series import (
     read_periods,
     screen,
 )
-from rctorch.transitions import Comparison, Design, Frame, PathModel, TransitionSettings
+from rctorch.transitions import Comparison, Design, Frame, TransitionSettings
 
 _PARTS: dict[str, Any] = {
     "settings_": TransitionSettings,
@@ -56,6 +55,7 @@ _PARTS: dict[str, Any] = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin, SavedEstimator):
     """Learn the slow dynamics and the noise of a recording, and generate new paths from them.
 
@@ -149,48 +149,32 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
     __metadata_request__fit = __metadata_request__score = {"controls": True}  # noqa: RUF012
     __metadata_request__predict = __metadata_request__transform = __metadata_request__fit
 
-    def __init__(
-        self,
-        n_units: int = 200,
-        *,
-        leak_rate: float | tuple[float, float] | str = "auto",
-        input_scaling: float | str = "auto",
-        bias_scaling: float | str = "auto",
-        spectral_radius: float = 0.2,
-        degree: float = 3.0,
-        ridge: float | str = "auto",
-        noise: str = "conditional",
-        noise_scale: float | str = "auto",
-        self_check: bool = True,
-        states: Any = None,
-        n_states: int | str = "auto",
-        method: str = "auto",
-        periodic: Periodic = None,
-        variant: str = "standard",
-        dt: float | str = "auto",
-        device: str | torch.device = "cpu",
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_units = n_units
-        self.leak_rate = leak_rate
-        self.input_scaling = input_scaling
-        self.bias_scaling = bias_scaling
-        self.spectral_radius = spectral_radius
-        self.degree = degree
-        self.ridge = ridge
-        self.noise = noise
-        self.noise_scale = noise_scale
-        self.self_check = self_check
-        self.states = states
-        self.n_states = n_states
-        self.method = method
-        self.periodic = periodic
-        self.variant = variant
-        self.dt = dt
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    n_units: int = 200
+    _: KW_ONLY
+    leak_rate: float | tuple[float, float] | str = "auto"
+    input_scaling: float | str = "auto"
+    bias_scaling: float | str = "auto"
+    spectral_radius: float = 0.2
+    degree: float = 3.0
+    ridge: float | str = "auto"
+    noise: str = "conditional"
+    noise_scale: float | str = "auto"
+    self_check: bool = True
+    states: Any = None
+    n_states: int | str = "auto"
+    method: str = "auto"
+    periodic: Periodic = None
+    variant: str = "standard"
+    dt: float | str = "auto"
+    device: str | torch.device = "cpu"
+    random_state: Any = None
+    verbose: bool = False
+
+    _saved: ClassVar = {
+        "module": "module_",
+        "seed": "_seed",
+        "single_precision": "_single_precision",
+    }
 
     @classmethod
     def from_paper(cls, example: str, **changes: Any) -> Self:
@@ -223,7 +207,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
         if controls is not None and self.noise == "reservoir":
             raise ValueError("noise='reservoir' cannot take controls. Use noise='conditional'.")
         device, seed = check_device(self.device), draw_seed(self.random_state)
-        with keeping_old_fit(self):
+        with self._keeping_old_fit():
             recordings = validated_recordings(self, X, reset=True)
             check_enough_steps(recordings)
             prepared = self._prepare(recordings, controls)
@@ -327,19 +311,9 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
     def _fitted_state(self) -> dict[str, Any]:
         counted = {field.name: getattr(self._counted, field.name) for field in fields(Kinetics)}
         parts = {name: part and asdict(part) for name in _PARTS for part in [getattr(self, name)]}
-        return (
-            input_state(self)
-            | parts
-            | {
-                "module": dict(self.module_.state_dict()),
-                "labeller": self.labeller_.export(),
-                "counted": counted,
-                "step": self._step,
-                "seed": self._seed,
-                "single_precision": self._single_precision,
-                "tensor_device": self._tensor_device and self._tensor_device.type,
-            }
-        )
+        parts |= {"labeller": self.labeller_.export(), "counted": counted, "step": self._step}
+        parts["tensor_device"] = self._tensor_device and self._tensor_device.type
+        return super()._fitted_state() | parts
 
     @classmethod
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
@@ -347,15 +321,13 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
             migrate_format1(state)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        restore_input(self, state)
+        super()._restore(state)
         device, counted = torch.device(self.device), state["counted"]
         for name, kind in _PARTS.items():
             setattr(self, name, state[name] and kind(**state[name]))
-        self.module_ = PathModel.from_state_dict(state["module"]).to(device)
         self.labeller_, self.stable_states_ = restore_labeller(state["labeller"]), counted["states"]
         tally = counted["tally"] and Tally(*counted["tally"])
         self._counted = Kinetics(**counted | {"dwells": Dwells(*counted["dwells"]), "tally": tally})
         self._step = state["step"] and IndexStep(*state["step"])
-        self._seed, self._single_precision = state["seed"], state["single_precision"]
         devices = {"cpu": torch.device("cpu"), "cuda": device}
         self._tensor_device = devices.get(state["tensor_device"])

@@ -3,10 +3,11 @@
 import json
 import os
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,28 +15,53 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import rctorch
-from rctorch._backend import to_host
+from rctorch._backend import Stateful, to_host
 from rctorch._checks import check_device
 from rctorch._files import replacing
 from rctorch.estimators._archive import is_intact, write_archive
 
 FORMAT_NAME = "rctorch-model"
 FORMAT_VERSION = 2
+_OF_THE_INPUT = ("n_features_in_", "feature_names_in_")  # what validate_data notes
 
 # What an intact archive raises if it holds something else than a model.
 _MISFITS = (zipfile.BadZipFile, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class SavedEstimator(BaseEstimator):
-    """An estimator that ``save`` writes and ``load`` reads back."""
+    """An estimator that ``save`` writes and ``load`` reads back.
+
+    ``_saved`` maps names in the file to the attributes that ``fit`` sets. These hold modules,
+    arrays, tensors or plain values, or dicts, lists and tuples of the last three.
+    """
+
+    _saved: ClassVar[dict[str, str]]
+    device: str | torch.device
+
+    @contextmanager
+    def _keeping_old_fit(self) -> Iterator[None]:
+        """Put the attributes back if the block fails or is interrupted."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _fitted_state(self) -> dict[str, Any]:
-        """All that ``fit`` learned: nested dicts, lists, tuples, arrays, tensors, plain values."""
-        raise NotImplementedError
+        """All that ``fit`` learned."""
+        names = {name: name for name in _OF_THE_INPUT if hasattr(self, name)} | self._saved
+        state = {key: getattr(self, name) for key, name in names.items()}
+        return state | {k: v.state_dict() for k, v in state.items() if isinstance(v, Stateful)}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        """Undo ``_fitted_state``. Tensors arrive on the CPU, to be moved to ``self.device``."""
-        raise NotImplementedError
+        """Undo ``_fitted_state``. Tensors arrive on the CPU, and modules go to ``device``."""
+        names = {name: name for name in _OF_THE_INPUT if name in state} | self._saved
+        for key, name in names.items():
+            value = state[key]
+            if isinstance(value, dict) and "_extra_state" in value:
+                value = Stateful.from_state_dict(value).to(self.device)
+            setattr(self, name, value)
 
     @classmethod
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:

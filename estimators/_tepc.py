@@ -1,24 +1,24 @@
 """Chaotic-oscillator features as a scikit-learn transformer."""
 
-from dataclasses import fields
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse
 import sklearn
 import torch
-from sklearn.base import TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from rctorch._backend import like_input
 from rctorch._checks import check_choice, check_device, draw_seed
 from rctorch.embedding import PRESETS, ChaoticEmbedding, Settings, state_from_format_1
-from rctorch.estimators._conversion import like_input
-from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.estimators._tepc_input import read_table
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TEPCTransformer(TransformerMixin, SavedEstimator):
     r"""Topology-enabled predictions from chaos: features from oscillators coupled by the data.
 
@@ -112,66 +112,36 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
     (797, 80)
     """
 
-    def __init__(
-        self,
-        *,
-        geometry: str = "samples",
-        metric: str = "euclidean",
-        n_components: int | None = 30,
-        balance_columns: bool = True,
-        filtration: str | None = "auto",
-        scales: Any = "auto",
-        kernel: str = "auto",
-        sigma: float | str = "auto",
-        exponent: float | str = "auto",
-        edges: str = "weighted",
-        normalize: bool = True,
-        oscillator: Any = "lorenz",
-        constants: Any = None,
-        coupling: float | str = "auto",
-        coupling_matrix: Any = None,
-        start: str = "data",
-        n_replicas: int | str = "auto",
-        method: str = "rk4",
-        dt: float | str = "auto",
-        n_steps: int | str = "auto",
-        substeps: int | str = "auto",
-        statistics: Any = ("mean", "std"),
-        center: bool = True,
-        output: str = "features",
-        neighbors: Any = None,
-        device: str | torch.device = "cpu",
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.geometry = geometry
-        self.metric = metric
-        self.n_components = n_components
-        self.balance_columns = balance_columns
-        self.filtration = filtration
-        self.scales = scales
-        self.kernel = kernel
-        self.sigma = sigma
-        self.exponent = exponent
-        self.edges = edges
-        self.normalize = normalize
-        self.oscillator = oscillator
-        self.constants = constants
-        self.coupling = coupling
-        self.coupling_matrix = coupling_matrix
-        self.start = start
-        self.n_replicas = n_replicas
-        self.method = method
-        self.dt = dt
-        self.n_steps = n_steps
-        self.substeps = substeps
-        self.statistics = statistics
-        self.center = center
-        self.output = output
-        self.neighbors = neighbors
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    geometry: str = "samples"
+    metric: str = "euclidean"
+    n_components: int | None = 30
+    balance_columns: bool = True
+    filtration: str | None = "auto"
+    scales: Any = "auto"
+    kernel: str = "auto"
+    sigma: float | str = "auto"
+    exponent: float | str = "auto"
+    edges: str = "weighted"
+    normalize: bool = True
+    oscillator: Any = "lorenz"
+    constants: Any = None
+    coupling: float | str = "auto"
+    coupling_matrix: Any = None
+    start: str = "data"
+    n_replicas: int | str = "auto"
+    method: str = "rk4"
+    dt: float | str = "auto"
+    n_steps: int | str = "auto"
+    substeps: int | str = "auto"
+    statistics: Any = ("mean", "std")
+    center: bool = True
+    output: str = "features"
+    neighbors: Any = None
+    device: str | torch.device = "cpu"
+    random_state: Any = 0
+    verbose: bool = False
+
+    _saved: ClassVar = {"embedding": "embedding_"}
 
     @classmethod
     def from_preset(cls, name: str, **changes: Any) -> "TEPCTransformer":
@@ -206,13 +176,13 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         -------
         TEPCTransformer
         """
-        with keeping_old_fit(self):
+        with self._keeping_old_fit():
             self._fit(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """``fit`` then ``transform``, with one neighbour search."""
-        with keeping_old_fit(self):
+        with self._keeping_old_fit():
             rows, transform_training_rows = self._fit(X)
             self._check_output()
             return _convert(transform_training_rows(), rows, X)
@@ -228,9 +198,8 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         -------
         array of shape (n, features), or (n, n_steps + 1, channels) for trajectories
         """
-        check_is_fitted(self)
+        rows = self._read(X)
         self._check_output()
-        rows = read_table(self, X, self.embedding_.settings.metric, reset=False)
         return _convert(self.embedding_.transform(rows, self.verbose), rows, X)
 
     def graphs(self, X: Any) -> list[scipy.sparse.csr_array]:
@@ -244,10 +213,8 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         -------
         list of scipy.sparse.csr_array of shape (n, training rows)
         """
-        check_is_fitted(self)
-        return self.embedding_.graphs(
-            read_table(self, X, self.embedding_.settings.metric, reset=False)
-        )
+        rows = self._read(X)
+        return self.embedding_.graphs(rows)
 
     def connectivities(self, X: Any) -> scipy.sparse.csr_matrix:
         """A symmetric graph of the training rows X, ``(n, n)``, for Leiden or Louvain clustering.
@@ -264,28 +231,22 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
         -------
         scipy.sparse.csr_matrix of shape (n, n)
         """
-        check_is_fitted(self)
-        rows = read_table(self, X, self.embedding_.settings.metric, reset=False)
+        rows = self._read(X)
         return scipy.sparse.csr_matrix(self.embedding_.connectivities(rows))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names such as ``scale0_replica3_mean``; for trajectories, those of the channels."""
-        check_is_fitted(self)
-        if input_features is not None:
-            if not np.array_equal(
-                input_features, getattr(self, "feature_names_in_", input_features)
-            ):
-                raise ValueError("input_features is not equal to feature_names_in_.")
-            if len(input_features) != self.n_features_in_:
-                raise ValueError(
-                    f"input_features should have length equal to {self.n_features_in_}."
-                )
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
         return np.array(self.embedding_.feature_names(), dtype=object)
 
     def resolved_settings(self) -> Settings:
         """The checked settings, with every "auto" that needs no data filled in."""
         given = {field.name: getattr(self, field.name) for field in fields(Settings)}
         return Settings(**given).resolve()
+
+    def _read(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return read_table(self, X, self.embedding_.settings.metric, reset=False)
 
     def _fit(self, X: Any) -> tuple[Any, Any]:
         settings = self.resolved_settings()
@@ -318,20 +279,10 @@ class TEPCTransformer(TransformerMixin, SavedEstimator):
                 "Call set_output(transform='default') on this step."
             )
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return input_state(self) | {"embedding": self.embedding_.state()}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        restore_input(self, state)
-        self.embedding_ = ChaoticEmbedding.from_state(state["embedding"], self.device)
-
     @classmethod
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
         if version == 1 and state is not None:
             state["embedding"] = state_from_format_1(state["embedding"])
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "embedding_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,26 +1,25 @@
 """Classification from few or many labels, on the graphs and oscillators of chaotic learning."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from rctorch._backend import to_host
+from rctorch._backend import like_input, to_host
 from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch.embedding import LabelledNetwork, Settings
-from rctorch.estimators._conversion import like_input
-from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
-from rctorch.estimators._storage import SavedEstimator
+from rctorch.estimators._classifier import Classifier
 from rctorch.estimators._tepc_input import as_labels, labelled_rows, read_labels, read_table
 from rctorch.oscillators import get_oscillator
 
 _N_REPLICAS = 32
 
 
-class TEPCClassifier(ClassifierMixin, SavedEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class TEPCClassifier(Classifier):
     r"""A classifier in which the labelled rows drive a network of all rows.
 
     It takes any number of labels, from one per class to all, and ``-1`` marks a row without one.
@@ -80,26 +79,20 @@ class TEPCClassifier(ClassifierMixin, SavedEstimator):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        metric: str = "euclidean",
-        n_components: int = 30,
-        n_neighbors: int = 8,
-        oscillator: Any = "lorenz",
-        coupling: float | str = "auto",
-        n_steps: int | str = "auto",
-        device: str | torch.device = "cpu",
-        random_state: Any = 0,
-    ) -> None:
-        self.metric = metric
-        self.n_components = n_components
-        self.n_neighbors = n_neighbors
-        self.oscillator = oscillator
-        self.coupling = coupling
-        self.n_steps = n_steps
-        self.device = device
-        self.random_state = random_state
+    metric: str = "euclidean"
+    n_components: int = 30
+    n_neighbors: int = 8
+    oscillator: Any = "lorenz"
+    coupling: float | str = "auto"
+    n_steps: int | str = "auto"
+    device: str | torch.device = "cpu"
+    random_state: Any = 0
+
+    _saved: ClassVar = {
+        "classes": "classes_",
+        "network": "network_",
+        "distributions": "label_distributions_",
+    }
 
     def resolved_settings(self) -> Settings:
         """The checked settings of the graphs and oscillators, with "auto" filled in."""
@@ -132,7 +125,7 @@ class TEPCClassifier(ClassifierMixin, SavedEstimator):
         TEPCClassifier
         """
         settings, device = self.resolved_settings(), check_device(self.device)
-        with keeping_old_fit(self):
+        with self._keeping_old_fit():
             rows = read_table(self, X, self.metric, reset=True)
             self.classes_, classes = read_labels(y)
             check_consistent_length(rows, classes)
@@ -142,20 +135,16 @@ class TEPCClassifier(ClassifierMixin, SavedEstimator):
             # Duplicates share one node, but each keeps its own label.
             self.label_distributions_[classes >= 0] = 0
             self.label_distributions_[classes >= 0, classes[classes >= 0]] = 1
-            self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
         return self
+
+    @property
+    def transduction_(self) -> np.ndarray:
+        return self.classes_[self.label_distributions_.argmax(axis=1)]
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of ``classes_``, ``(n, n_classes)``; a tensor if X is one."""
         check_is_fitted(self)
         return like_input(self.network_(read_table(self, X, "euclidean", reset=False)), X)
-
-    def predict(self, X: Any) -> Any:
-        """The most probable class of each row; a tensor if X is one and the labels are numbers."""
-        best = to_host(self.predict_proba(X)).argmax(axis=1)
-        labels = self.classes_[best]
-        numeric = labels.dtype.kind in "biuf"
-        return like_input(torch.from_numpy(labels), X) if numeric else labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labelled rows that are classified correctly."""
@@ -167,20 +156,7 @@ class TEPCClassifier(ClassifierMixin, SavedEstimator):
         weights = None if sample_weight is None else np.asarray(to_host(sample_weight))[known]
         return float(np.average(predicted[known] == y[known], weights=weights))
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return input_state(self) | {
-            "classes": self.classes_,
-            "distributions": self.label_distributions_,
-            "network": dict(self.network_.state_dict()),
-        }
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        restore_input(self, state)
-        self.classes_, self.label_distributions_ = state["classes"], state["distributions"]
-        self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
-        self.network_ = LabelledNetwork.from_state_dict(state["network"]).to(self.device)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.sparse = True
         return tags

@@ -1,23 +1,21 @@
 """An RNN or LSTM over oscillator trajectories, as a scikit-learn classifier."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rctorch._backend import to_host
+from rctorch._backend import like_input, to_host
 from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch._networks import CELLS, RecurrentClassifier, fit_classifier
-from rctorch.estimators._conversion import like_input
-from rctorch.estimators._fitting import input_state, keeping_old_fit, restore_input
-from rctorch.estimators._storage import SavedEstimator
+from rctorch.estimators._classifier import Classifier
 
 
-class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class TrajectoryClassifier(Classifier):
     r"""Classify sequences, such as those of ``TEPCTransformer(output="trajectories")``.
 
     A recurrent network reads a sequence :math:`x_1, \dots, x_T` step by step, and updates a hidden
@@ -72,30 +70,18 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
     ['rising']
     """
 
-    def __init__(
-        self,
-        *,
-        cell: str = "lstm",
-        n_units: int = 64,
-        learning_rate: float = 3e-3,
-        batch_size: int = 32,
-        max_epochs: int = 200,
-        patience: int = 15,
-        validation_fraction: float = 0.15,
-        device: str | torch.device = "cpu",
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.cell = cell
-        self.n_units = n_units
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    cell: str = "lstm"
+    n_units: int = 64
+    learning_rate: float = 3e-3
+    batch_size: int = 32
+    max_epochs: int = 200
+    patience: int = 15
+    validation_fraction: float = 0.15
+    device: str | torch.device = "cpu"
+    random_state: Any = 0
+    verbose: bool = False
+
+    _saved: ClassVar = {key: f"{key}_" for key in ("classes", "network", "validation_losses")}
 
     def fit(self, X: Any, y: Any) -> "TrajectoryClassifier":
         """Train the network.
@@ -120,7 +106,7 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
         check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)
         device = check_device(self.device)
         generator = torch.Generator().manual_seed(draw_seed(self.random_state))
-        with keeping_old_fit(self):
+        with self._keeping_old_fit():
             X, y = validate_data(self, to_host(X), to_host(y), allow_nd=True, dtype=np.float64)
             check_classification_targets(y)
             self.classes_, classes = np.unique(y, return_inverse=True)
@@ -172,24 +158,6 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
             )
         return like_input(self.network_.logits(sequences).softmax(dim=1), X)
 
-    def predict(self, X: Any) -> Any:
-        """The most probable class.
-
-        Parameters
-        ----------
-        X : array of shape (n, steps, channels) or (n, steps)
-            The sequences.
-
-        Returns
-        -------
-        array of shape (n,)
-            A tensor if X is one and the labels are numbers.
-        """
-        best = to_host(self.predict_proba(X)).argmax(axis=1)
-        labels = self.classes_[best]
-        as_tensor = isinstance(X, torch.Tensor) and labels.dtype.kind in "biuf"
-        return like_input(torch.from_numpy(labels), X) if as_tensor else labels
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are classified correctly.
 
@@ -209,27 +177,10 @@ class TrajectoryClassifier(ClassifierMixin, SavedEstimator):
         """
         return super().score(to_host(X), to_host(y), to_host(sample_weight))
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return input_state(self) | {
-            "classes": self.classes_,
-            "network": dict(self.network_.state_dict()),
-            "validation_losses": self.validation_losses_,
-        }
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        restore_input(self, state)
-        self.classes_, self.validation_losses_ = state["classes"], state["validation_losses"]
-        self.network_ = RecurrentClassifier.from_state_dict(state["network"]).to(self.device)
-
     @classmethod
     def _migrate(cls, version: int, settings: dict[str, Any], state: dict[str, Any] | None) -> None:
         if version == 1 and state:
             state["network"] = RecurrentClassifier.state_around(state["design"], state["weights"])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        return tags
 
 
 def _as_sequences(X: np.ndarray, device: torch.device) -> torch.Tensor:

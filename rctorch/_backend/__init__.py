@@ -1,6 +1,6 @@
 """The machinery under every formula: dispatch, the schedules, vector lanes and threads."""
 
-from rctorch._backend._arrays import Array, Floats, Integers, Mask, to_host
+from rctorch._backend._arrays import Array, Floats, Integers, Mask, as_array, like_input, to_host
 from rctorch._backend._atomic import increment, raise_to, read_counter
 from rctorch._backend._card import (
     CardSchedule,

@@ -17,3 +17,14 @@ def to_host(data: Any) -> Any:
     if not isinstance(data, torch.Tensor):
         return data
     return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+
+
+def like_input(result: Any, given: Any) -> Any:
+    """A tensor on the device of ``given`` if that is a tensor, and an array otherwise."""
+    is_tensor = isinstance(given, torch.Tensor)
+    return torch.as_tensor(result, device=given.device) if is_tensor else to_host(result)
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    """The values in C order, as compiled loops read them."""
+    return tensor.contiguous().numpy(force=True)

@@ -31,7 +31,6 @@ def fit_flexibility(
     descriptors: Sequence[Tensor],
     profiles: Sequence[np.ndarray],
     generator: torch.Generator,
-    *,
     n_epochs: int,
     verbose: bool,
 ) -> None:
@@ -40,9 +39,7 @@ def fit_flexibility(
     Residues of small proteins are drawn more often, so that a few huge ones do not decide all.
     """
     rows = torch.cat(list(descriptors))
-    targets = torch.from_numpy(np.concatenate([(b - b.mean()) / b.std() for b in profiles])).to(
-        rows
-    )
+    targets = rows.new_tensor(np.concatenate([(b - b.mean()) / b.std() for b in profiles]))
     sizes = torch.tensor([len(profile) for profile in profiles])
     chances = (sizes.clamp(min=50).double() ** -0.6).repeat_interleave(sizes)
     n_batches = max(_FEWEST_BATCHES, n_epochs * len(rows) // _BATCH)

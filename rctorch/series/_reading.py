@@ -158,7 +158,7 @@ def _valid_rows(values: Floats) -> Mask:
             f"X contains infinity, first in row {infinite.argmax()}. "
             "Replace it with NaN, which marks a gap."
         )
-    return ~np.isnan(values).any(axis=1)
+    return np.all(~np.isnan(values), axis=1)
 
 
 def _refuse_padded_rows(values: Floats) -> None:

@@ -38,7 +38,7 @@ def _warn_of_sweeps(series: Series) -> None:
     )
     if not (is_alike and len(steps) and (steps.std(axis=0) < 1.25 * spreads).all()):
         return
-    if np.abs(np.corrcoef(columns.T)[np.triu_indices(len(spreads), 1)]).mean() < 0.25:
+    if np.abs(np.asarray(np.corrcoef(columns.T))[np.triu_indices(len(spreads), 1)]).mean() < 0.25:
         warnings.warn(
             f"The {series.n_columns} columns of X are alike but unrelated, as separate sweeps or "
             "molecules are. They are read as one recording of many variables. If each is a "
