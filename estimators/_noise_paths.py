@@ -292,7 +292,7 @@ class GeneratingMixin(BaseEstimator):
         """``X``, and its series as the module and the labeller take it."""
         check_is_fitted(self)
         recordings = validated_recordings(self, X, reset=False)
-        series = screen(recordings, self.coordinates_.periods) if screened else recordings.series
+        series = screen(recordings, self.coordinates_.periods)[0] if screened else recordings.series
         series = with_controls(series, recordings, controls, self.controls_)
         return recordings, self.coordinates_.encode_series(held(series, self._frame))
 

@@ -231,10 +231,10 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
         is_smooth = as_published or self.noise == "reservoir"
         method = "wells" if is_smooth and self.method == "auto" else self.method
         series, self.controls_ = fit_controls(recordings.series, recordings, controls)
-        periods = read_periods(self.periodic, series.n_columns, recordings.names)
         self._frame = None
         if self.controls_:
-            series = screen(replace(recordings, series=series), periods)
+            declared = read_periods(self.periodic, recordings)
+            series, periods = screen(replace(recordings, series=series), declared)
             self._frame, method = transitions.survey(series, periods, method)
         recordings = replace(recordings, series=transitions.held(series, self._frame))
         options: dict[str, Any] = {"dt": self.dt, "n_states": self.n_states, "method": method}

@@ -1,6 +1,5 @@
 """States, transitions, rates and spectra of any series, measured or generated."""
 
-from rctorch.kinetics._cells import cell_means
 from rctorch.kinetics._choice import choose_labeller
 from rctorch.kinetics._conditions import Conditions, by_condition
 from rctorch.kinetics._cores import Cores
@@ -10,6 +9,13 @@ from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._edges import CoreEdges
 from rctorch.kinetics._estimate import Estimate
 from rctorch.kinetics._free_energy import FreeEnergy, free_energy
+from rctorch.kinetics._histograms import (
+    binned_energies,
+    count_histograms,
+    mean_steps,
+    noise_histogram,
+    time_histograms,
+)
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._laws import ArrheniusLaw, BellLaw, RateLaw, rate_ratio
 from rctorch.kinetics._levels import Levels
@@ -46,20 +52,24 @@ __all__ = [
     "assign_states",
     "band_means",
     "band_powers",
+    "binned_energies",
     "by_condition",
-    "cell_means",
     "choose_labeller",
+    "count_histograms",
     "default_block",
     "drift",
     "drift_diffusion",
     "find_drift",
     "find_states",
     "free_energy",
+    "mean_steps",
     "measure",
+    "noise_histogram",
     "passages",
     "prepare",
     "rate_ratio",
     "read_points",
     "restore_labeller",
     "spectrum",
+    "time_histograms",
 ]

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from rctorch._backend import Array, Floats, Integers
 from rctorch._checks import check_number
-from rctorch.series import Periodic, Recordings, Series, read_periods, screen, with_wrapping
+from rctorch.series import Periodic, Recordings, Series, read_periods, screen
 
 Columns = int | str | Sequence[int | str] | None
 
@@ -54,14 +54,6 @@ class Grid:
         cells[is_off] = self.size
         return cells
 
-    def difference(self, later: Floats, earlier: Floats) -> Floats:
-        """``later - earlier``, the short way round for angles."""
-        change = np.subtract(later, earlier, dtype=np.float64)
-        for column in np.flatnonzero(self.periods):
-            period = self.periods[column]
-            change[..., column] -= period * np.round(change[..., column] / period)
-        return change
-
     def image(self, points: Floats, values: Floats) -> Floats:
         """``values`` laid out in the grid's shape, with NaN in the cells that have no point."""
         image = np.full(self.size, np.nan)
@@ -73,35 +65,33 @@ def lay_grids(
     recordings: Recordings, columns: Columns, bins: int | str, periodic: Periodic
 ) -> tuple[Series, list[Grid]]:
     """The chosen columns as a compact series, and the grids over them that ``bins`` allows."""
-    n_columns, names = recordings.series.n_columns, recordings.names
-    chosen = _read_columns(columns, n_columns, names)
+    chosen = _read_columns(columns, recordings)
     check_number("bins", bins, 2, _MOST_BINS[len(chosen)], integer=True, also=["auto"])
-    periods = read_periods(periodic, n_columns, names)
-    series, periods = screen(recordings, periods).compact(), with_wrapping(recordings, periods)
-    if chosen != list(range(n_columns)):
+    series, periods = screen(recordings, read_periods(periodic, recordings))
+    series = series.compact()
+    if chosen != list(range(series.n_columns)):
         series = replace(series, values=series.values[:, chosen])
     samples, periods = series.samples(CHOICE_SAMPLES).astype(np.float64), periods[chosen]
     spans = [
         _span(values, period, recordings.column(column))
         for values, period, column in zip(samples.T, periods, chosen, strict=True)
     ]
-    unnamed = [f"column {column}" if n_columns > 1 else "value" for column in chosen]
-    labels = tuple(str(names[column]) for column in chosen) if names else tuple(unnamed)
+    labels = tuple(map(recordings.label, chosen))
     ladder = _LADDERS[len(chosen)] if isinstance(bins, str) else [bins]
     grids = [Grid(tuple(_edges(*span, n) for span in spans), periods, labels) for n in ladder]
     return series, grids
 
 
-def _read_columns(columns: Columns, n_columns: int, names: list[Any] | None) -> list[int]:
-    wanted: Any = range(n_columns) if columns is None else columns
-    wanted = list(wanted) if np.ndim(wanted) else [wanted]
-    chosen = [names.index(column) if names and column in names else column for column in wanted]
-    for column in chosen:
-        check_number("Each of columns", column, 0, n_columns - 1, integer=True, also=names or ())
+def _read_columns(columns: Columns, recordings: Recordings) -> list[int]:
+    every = list(range(recordings.series.n_columns))
+    wanted: Any = every if columns is None else columns
+    chosen = [
+        recordings.find("Each of columns", c) for c in (wanted if np.ndim(wanted) else [wanted])
+    ]
     if not 1 <= len(set(chosen)) == len(chosen) <= 2:
         raise ValueError(
             f"A profile spans one column or two different ones, not {len(chosen)}. "
-            f"Choose them with columns=, from {(names or list(range(n_columns)))[:8]}."
+            f"Choose them with columns=, from {(recordings.names or every)[:8]}."
         )
     return chosen
 
@@ -176,13 +166,3 @@ def filled_cells(sizes: Array, fewest: int) -> Integers:
             "or ask for fewer bins."
         )
     return np.flatnonzero(sizes >= fewest)
-
-
-def cell_means(points: Floats, n_bins: int, table: Floats, fewest: int = 20) -> Floats:
-    """Each column of ``table``, averaged over the well-filled cells of a grid on ``points``."""
-    span = np.ptp(points, axis=0)
-    bins = ((points - points.min(axis=0)) / np.where(span, span, 1) * (n_bins - 1e-3)).astype(int)
-    cells = bins @ n_bins ** np.arange(points.shape[1])
-    sizes = np.bincount(cells)
-    kept = sizes >= min(fewest, sizes.max())
-    return np.array([np.bincount(cells, values)[kept] / sizes[kept] for values in table.T])

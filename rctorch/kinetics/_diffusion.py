@@ -21,7 +21,7 @@ from rctorch.kinetics._cells import (
     lay_grids,
 )
 from rctorch.kinetics._prepare import FitWarning
-from rctorch.series import Periodic, Series, read_recordings, sampling_interval
+from rctorch.series import Periodic, Series, read_recordings, sampling_interval, short_way
 
 _FEWEST_STEPS = 30
 _SAMPLES = 500_000  # in which memory is looked for
@@ -167,12 +167,12 @@ class _Steps:
 
     def moves_after(self, n_steps: int) -> Floats:
         rows = self.rows + n_steps
-        return self.grid.difference(self.values[rows + 1], self.values[rows])
+        return short_way(self.values[rows + 1], self.values[rows], self.grid.periods)
 
     def offsets(self) -> Floats:
         """Where each step starts, from the centre of its cell."""
         centres = self.grid.centres[self.filled]
-        return self.grid.difference(self.values[self.rows], centres[self.cells])
+        return short_way(self.values[self.rows], centres[self.cells], self.grid.periods)
 
     def centred(self, table: Floats) -> Floats:
         """Each row of ``table``, less the mean in its cell."""
@@ -194,7 +194,7 @@ def _best_grid(series: Series, grids: list[Grid]) -> Grid:
     Cells are those of the sample before, or measurement noise would be what they predict.
     """
     rows = series.trimmed(1, 1).rows(1 + series.n_samples // CHOICE_SAMPLES)
-    moves = grids[0].difference(series.values[rows + 1], series.values[rows])
+    moves = short_way(series.values[rows + 1], series.values[rows], grids[0].periods)
     moves, before = moves / (moves.std(axis=0) + 1e-300), series.values[rows - 1]
 
     def explained(grid: Grid) -> float:

@@ -51,8 +51,8 @@ class Labeller(ABC):
         """A compact copy of ``series``, less any hum that the labeller allows for."""
         return series.compact()
 
-    def stretches(self, series: Series) -> Series:
-        """A series whose segments are as long as the stretches within which it counts."""
+    def bridged(self, series: Series) -> Series:
+        """``series`` without the gaps across which the labeller counts."""
         return series
 
     def doubts(self, counted: Kinetics) -> list[str]:

@@ -78,7 +78,7 @@ class Levels(Labeller):
         found = ", ".join(text for text, applies in allowances.items() if applies)
         return "a hidden Markov model of levels" + f", with {found}" * bool(found)
 
-    def stretches(self, series: Series) -> Series:
+    def bridged(self, series: Series) -> Series:
         return Grid.of(series).series
 
     def doubts(self, counted: Kinetics) -> list[str]:

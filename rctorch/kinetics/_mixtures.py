@@ -100,11 +100,3 @@ def _fit(
         if likelihood - before < _TOLERANCE:
             break
     return likelihood, leaving, weights
-
-
-def log_histogram(steps: Floats, bins_per_decade: int) -> tuple[Floats, Integers]:
-    """Edges halfway between whole numbers of steps, so that no bin is empty by construction."""
-    decades = np.log10(steps.max(initial=1) + 1)
-    powers = np.arange(np.ceil(decades * bins_per_decade) + 1) / bins_per_decade
-    edges = np.unique(np.ceil(10**powers - 1e-9)) - 0.5
-    return edges, np.histogram(steps, edges)[0]

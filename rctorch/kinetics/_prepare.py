@@ -29,7 +29,6 @@ from rctorch.series import (
     read_recordings,
     sampling_interval,
     screen,
-    with_wrapping,
 )
 
 _SAMPLES_FOR_WIDTHS = 200_000
@@ -134,14 +133,14 @@ def prepare(
     recordings = X if isinstance(X, Recordings) else read_recordings(X)
     dt = sampling_interval(dt, recordings.step)
     n_columns, names = recordings.series.n_columns, recordings.names
-    periods = read_periods(periodic, n_columns, names)
+    periods = read_periods(periodic, recordings)
     given = None if states is None else read_states(states, n_columns, names)
     wanted = None if isinstance(n_states, str) else int(n_states)
     if given is not None and wanted not in (None, len(given)):
         raise ValueError(
             f"states holds {len(given)} points, but n_states={wanted}. Give one of them."
         )
-    series, periods = screen(recordings, periods), with_wrapping(recordings, periods)
+    series, periods = screen(recordings, periods)
     coordinates = Coordinates.fit(series, periods, standardise, given)
     centres = None if given is None else coordinates.encode(given)
     if centres is not None and not pdist(centres).all():

@@ -11,8 +11,9 @@ from scipy.sparse.csgraph import shortest_path
 from rctorch._backend import Floats, Integers, Mask
 from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._dwells import Dwells, Tally
+from rctorch.kinetics._histograms import log_histogram
 from rctorch.kinetics._intervals import double_steps, rate_interval, ratio
-from rctorch.kinetics._mixtures import DwellMixture, fit_mixture, log_histogram
+from rctorch.kinetics._mixtures import DwellMixture, fit_mixture
 from rctorch.kinetics._table import columns_of, text_of
 
 

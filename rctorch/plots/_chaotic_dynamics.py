@@ -1,17 +1,12 @@
 """Plots of oscillator states."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from rctorch._checks import check_choice, check_number
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import as_array
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from rctorch.plots._common import get_axes, read_array
 
 
 def trajectories(
@@ -45,7 +40,7 @@ def trajectories(
     """
     check_number("dt", dt, 0, above=True)
     check_choice("kind", kind, ["auto", "lines", "image"])
-    states = np.atleast_3d(as_array("states", states, (2, 3), "(time, n_nodes, n_variables)"))
+    states = np.atleast_3d(read_array("states", states, (2, 3), "(time, n_nodes, n_variables)"))
     name = _variable_name(variable, states)
     series, ax = states[..., variable], get_axes(ax)
     if kind == "lines" or (kind == "auto" and series.shape[1] <= 20):
@@ -84,7 +79,7 @@ def phase_portrait(
     >>> phase_portrait(np.sin(np.outer(range(100), [0.1, 0.2, 0.3]))).get_ylabel()
     'z'
     """
-    states = as_array(
+    states = read_array(
         "states", states, (2, 3), "(time, n_variables) or (time, n_nodes, n_variables)"
     )
     across, up = (_variable_name(variable, states) for variable in variables)

@@ -1,17 +1,13 @@
 """Plots of what was learned: R-S scores and B-factor profiles."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import as_array, plain_legend, to_numpy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from rctorch import embedding
+from rctorch.plots._common import get_axes, plain_legend, read_array, to_numpy
 
 
 def rs_scores(features: Any, labels: Any, predicted: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -40,16 +36,8 @@ def rs_scores(features: Any, labels: Any, predicted: Any = None, *, ax: Axes | N
     _strips(ax, "x", classes, "residue score, 0 to 1 within each true class")
     ax.set(ylabel="similarity score", ylim=(0, 1.02))
     title = "class" if predicted is None else "predicted"
-    columns = 1 + (len(classes) - 1) // 12
-    plain_legend(
-        ax,
-        handles,
-        list(classes),
-        title=title,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-        ncols=columns,
-    )
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + (len(classes) - 1) // 12}
+    plain_legend(ax, handles, list(classes), title=title, **beside)
     return ax
 
 
@@ -108,13 +96,11 @@ def bfactor_profile(
     --------
     >>> ax = bfactor_profile([30, 12, 15, 40], [0.9, 0.2, 0.4, 1.0])
     """
-    from rctorch import embedding
-
-    values = as_array("observed", getattr(observed, "b", observed), (1,), "(n_residues,)")
+    values = read_array("observed", getattr(observed, "b", observed), (1,), "(n_residues,)")
     if not isinstance(predicted, Mapping):
         predicted = {} if predicted is None else {"predicted": predicted}
     profiles = {
-        name: as_array(str(name), v, (1,), "(n_residues,)") for name, v in predicted.items()
+        name: read_array(str(name), v, (1,), "(n_residues,)") for name, v in predicted.items()
     }
     if any(len(profile) != len(values) for profile in profiles.values()):
         raise ValueError(f"Each prediction needs {len(values)} values, one per residue.")
@@ -139,8 +125,6 @@ def bfactor_profile(
 
 
 def _scores(features: Any, labels: Any, predicted: Any) -> tuple[np.ndarray, ...]:
-    from rctorch import embedding
-
     labels = to_numpy(labels)
     predicted = labels if predicted is None else to_numpy(predicted)
     if predicted.shape != labels.shape:

@@ -1,20 +1,15 @@
 """Plots of a filtration: its complexes, and its Betti numbers and eigenvalues."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
 
 from rctorch._checks import check_number
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import as_array
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from rctorch.topology import RipsFiltration
+from rctorch.plots._common import get_axes, read_array
+from rctorch.topology import RipsFiltration
 
 
 def filtration(
@@ -43,12 +38,8 @@ def filtration(
     >>> filtration([[0, 0], [1, 0], [0, 1]], 1.5).get_title()
     'scale 1.5'
     """
-    from matplotlib.collections import LineCollection, PolyCollection
-
-    from rctorch.topology import RipsFiltration
-
     check_number("scale", scale, 0)
-    points = as_array("points", points, (2,), "(n, d)")
+    points = read_array("points", points, (2,), "(n, d)")
     rips = RipsFiltration(points, int(triangles), scale, max_simplices=300_000)
     flat, ax = np.pad(points, ((0, 0), (0, 1)))[:, :2], get_axes(ax)
     if triangles:
@@ -137,7 +128,7 @@ def _curves(
     ax: Axes | None,
 ) -> Axes:
     check_number("persistence", persistence, 0)
-    scales = np.sort(as_array("scales", scales, (1,), "(n,)"))
+    scales = np.sort(read_array("scales", scales, (1,), "(n,)"))
     curves = [[read(dim, a, a + persistence) for a in scales] for dim in range(max_dim + 1)]
     ax = get_axes(ax)
     for dim, curve in enumerate(curves):

@@ -1,19 +1,14 @@
 """The plot of rates against a control."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from rctorch._checks import check_choice, check_number
 from rctorch.kinetics import Conditions
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import as_array, plain_legend
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from rctorch.plots._common import finish, get_axes, plain_legend, read_array
 
 _N_MODELLED = 7
 
@@ -59,7 +54,9 @@ def rates(
     """
     pairs = _checked(table, model, law, transitions)
     recorded = table.controls[:, 0]
-    asked = _beyond(recorded) if controls is None else as_array("controls", controls, (1,), "(n,)")
+    asked = (
+        _beyond(recorded) if controls is None else read_array("controls", controls, (1,), "(n,)")
+    )
     asked = np.sort(asked)
     modelled = [model.kinetics(table.kinetics[0].level, controls=c) for c in asked] if model else []
     ax, handles = get_axes(ax), []
@@ -82,10 +79,9 @@ def rates(
         if label:
             handles += ax.plot([], [], style, color="0.35")
             labels.append(label)
-    ax.set(yscale="log", ylabel="rate per unit of time")
-    ax.set_xlabel(str(table.names[0]), parse_math=False)
+    ax.set_yscale("log")
     plain_legend(ax, handles, labels)
-    return ax
+    return finish(ax, str(table.names[0]), "rate per unit of time")
 
 
 def _beyond(recorded: np.ndarray) -> np.ndarray:

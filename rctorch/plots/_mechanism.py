@@ -1,21 +1,16 @@
 """Plots of the way over the barrier, in one column or two."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
 
 from rctorch import kinetics
 from rctorch._checks import check_number
 from rctorch.kinetics import DriftDiffusion, FreeEnergy, Passages
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import plain_legend
-from rctorch.plots._series_common import DATA_COLOR, labelled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from rctorch.plots._common import DATA_COLOR, Entry, finish, get_axes, labelled, stairs
 
 _MOST_PATHS, _ARROWS_ACROSS = 30, 20
 
@@ -41,16 +36,16 @@ def free_energy(profile: FreeEnergy | Mapping[Any, FreeEnergy], *, ax: Axes | No
     'free energy (kT)'
     """
     entries, ax = _results(profile, FreeEnergy, "free_energy"), get_axes(ax)
-    first = entries[0][1]
+    first = entries[0].item
     if first.points.shape[1] == 1:
         handles = [_band(ax, p.grid, p.points, p.values, p.interval, c) for _, p, c in entries]
-        return _finish(ax, first.grid.names, "free energy (kT)", handles, entries)
+        return finish(ax, first.grid.names[0], "free energy (kT)", handles, entries)
     _map(ax, first.grid, first.points, first.values, "free energy (kT)", cmap="viridis")
     handles = []
     for _, item, color in entries[1:]:
         _contours(ax, item.grid, item.points, item.values, range(1, 8), color)
         handles += ax.plot([], [], color=color)
-    return _finish(ax, first.grid.names, "", handles, entries[1:])
+    return finish(ax, first.grid.names[0], first.grid.names[1], handles, entries[1:])
 
 
 def drift_diffusion(
@@ -77,10 +72,8 @@ def drift_diffusion(
     >>> [ax.get_ylabel() for ax in drift_diffusion(kinetics.drift_diffusion(x))]
     ['drift', 'diffusion']
     """
-    from matplotlib import pyplot
-
     entries = _results(found, DriftDiffusion, "drift_diffusion")
-    first = entries[0][1]
+    first = entries[0].item
     if first.points.shape[1] == 2 and len(entries) > 1:
         raise ValueError("Maps over two columns cannot be overlaid. Plot them one at a time.")
     if axes is None:
@@ -91,7 +84,7 @@ def drift_diffusion(
             values, interval = getattr(item, name).ravel(), getattr(item, f"{name}_interval")
             handles.append(_band(ax, item.grid, item.centres, values, interval, color, item.points))
             ax.axhline(0, color="0.8", linewidth=1, zorder=0)
-        _finish(ax, first.grid.names, name, handles, entries)
+        finish(ax, first.grid.names[0], (*first.grid.names, name)[1], handles, entries)
     if first.points.shape[1] == 2:
         places = np.unravel_index(first.grid.cells(first.centres), first.grid.shape)
         shown = ~np.any(np.mod(places, -(-max(first.grid.shape) // _ARROWS_ACROSS)), axis=0)
@@ -151,7 +144,7 @@ def committor(
         _map(ax := get_axes(ax), grid, points, chances, label, cmap="coolwarm", vmin=0, vmax=1)
         _contours(ax, grid, points, chances, [0.5], "black")
         ax.plot(*states.T, "o", color="white", markeredgecolor="black")
-    return _finish(ax, grid.names, label, [], [])
+    return finish(ax, grid.names[0], (*grid.names, label)[1])
 
 
 def passages(found: Passages, *, ax: Axes | None = None) -> Axes:
@@ -177,9 +170,7 @@ def passages(found: Passages, *, ax: Axes | None = None) -> Axes:
     _results({None: found}, Passages, "passages")
     ax, n_columns = get_axes(ax), found.states.shape[1]
     periods, lines = found.periods[:2], dict[str, Any]()
-    for index in np.unique(
-        np.linspace(0, len(found) - 1, min(len(found), _MOST_PATHS)).astype(int)
-    ):
+    for index in np.linspace(0, len(found) - 1, min(len(found), _MOST_PATHS)).astype(int):
         path, name = found.paths[index][:, :2], f"{found.origin[index]} to {found.target[index]}"
         drawn = path if n_columns > 1 else np.c_[found.dt * np.arange(len(path)), path]
         wraps = (np.abs(np.diff(path, axis=0)) > np.where(periods, periods / 2, np.inf)).any(axis=1)
@@ -194,7 +185,9 @@ def passages(found: Passages, *, ax: Axes | None = None) -> Axes:
         for position in found.states[:, 0]:
             ax.axhline(position, color="0.8", linewidth=1, zorder=0)
     shown = sorted(lines)
-    return _finish(ax, names[:2], "", [lines[name] for name in shown], [(name,) for name in shown])
+    return finish(
+        ax, names[0], names[1], [lines[name] for name in shown], [(name,) for name in shown]
+    )
 
 
 def passage_durations(found: Passages | Mapping[Any, Passages], *, ax: Axes | None = None) -> Axes:
@@ -220,23 +213,18 @@ def passage_durations(found: Passages | Mapping[Any, Passages], *, ax: Axes | No
     entries = _results(found, Passages, "passages")
     if not all(len(item) for _, item, _ in entries):
         raise ValueError("There are no transition paths to show. Record for longer.")
-    ax, dt = get_axes(ax), max(item.dt for _, item, _ in entries)
-    longest = max(np.quantile(item.durations, 0.99) for _, item, _ in entries)
-    n_bins = int(np.clip(2 * min(len(item) for _, item, _ in entries) ** 0.5, 8, 30))
-    width = dt * np.ceil(longest / n_bins / dt)  # whole steps, or the bins would alias
-    edges, handles = dt / 2 + width * np.arange(n_bins + 1), list[Any]()
-    for _, item, color in entries:
-        heights = np.histogram(item.durations, edges, weights=item.weights / item.weights.sum())[0]
-        style: Any = {"linewidth": 1.8} if handles else {"fill": True, "alpha": 0.35}
-        handles.append(ax.stairs(heights / width, edges, color=color, **style))
+    ax, items = get_axes(ax), [entry.item for entry in entries]
+    times, weights = [item.durations for item in items], [item.weights for item in items]
+    histograms = kinetics.time_histograms(times, max(item.dt for item in items), weights)
+    handles = stairs(ax, histograms, entries)
     top = ax.get_ylim()[1]
     for rank, (_, item, color) in enumerate(entries):
         mean, height = item.mean_duration, top * (1 + 0.05 * rank)
         ax.plot([mean.value, mean.low, mean.high], [height] * 3, "o-", markevery=[0], color=color)
-    return _finish(ax, ["duration of the transition path"], "density", handles, entries)
+    return finish(ax, "duration of the transition path", "density", handles, entries)
 
 
-def _results(given: Any, kind: type, maker: str) -> list[tuple[Any, Any, str]]:
+def _results(given: Any, kind: type, maker: str) -> list[Entry]:
     entries = labelled(given)
     if not entries or not all(isinstance(item, kind) for _, item, _ in entries):
         raise TypeError(f"This plot takes a result, not a recording: pass kinetics.{maker}(X).")
@@ -263,11 +251,3 @@ def _map(ax: Axes, grid: Any, points: Any, values: Any, label: str, **style: Any
 def _contours(ax: Axes, grid: Any, points: Any, values: Any, levels: Any, color: str) -> None:
     x, y = (column.reshape(grid.shape) for column in grid.centres.T)
     ax.contour(x, y, grid.image(points, values), list(levels), colors=color, linewidths=0.9)
-
-
-def _finish(ax: Axes, names: Any, quantity: str, handles: list[Any], entries: list[Any]) -> Axes:
-    ax.set_xlabel(names[0], parse_math=False)
-    ax.set_ylabel(names[1] if len(names) > 1 else quantity, parse_math=False)
-    if handles and entries[0][0] is not None:
-        plain_legend(ax, handles, [entry[0] for entry in entries])
-    return ax

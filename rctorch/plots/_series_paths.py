@@ -1,20 +1,23 @@
 """Plots of paths against time."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from rctorch import kinetics
 from rctorch._checks import check_number
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import as_array, plain_legend, to_numpy
-from rctorch.plots._series_common import DATA_COLOR, MODEL_COLOR, Column
+from rctorch.plots._common import (
+    DATA_COLOR,
+    MODEL_COLOR,
+    finish,
+    get_axes,
+    plain_legend,
+    read_array,
+    to_numpy,
+)
+from rctorch.plots._series_common import Column
 from rctorch.series import Periodic
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_POINTS = 8000
 
@@ -63,9 +66,8 @@ def idealised_trace(shown: Column, counted: kinetics.Kinetics, ax: Axes) -> Axes
     levels = np.repeat(counted.states[dwells.state, shown.position, None], 3, axis=1)
     levels[dwells.next_state < 0, 2] = np.nan
     ax.plot(times.ravel(), levels.ravel(), color="C0", linewidth=1)
-    ax.set(xlabel="time", xmargin=0)
-    ax.set_ylabel(shown.name, parse_math=False)
-    return ax
+    ax.set_xmargin(0)
+    return finish(ax, "time", shown.name)
 
 
 def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +164,7 @@ def forecast(
     """
     check_number("dt", dt, 0, above=True)
     shown = Column.read(history, column)
-    futures = as_array("paths", paths, (3,), "(n_replicates, n_steps, d)")[..., shown.position]
+    futures = read_array("paths", paths, (3,), "(n_replicates, n_steps, d)")[..., shown.position]
     past, ax = shown.values[-futures.shape[1] :], get_axes(ax)
     times = dt * np.arange(1, futures.shape[1] + 1)
     ax.plot(dt * np.arange(1 - len(past), 1), past, color=DATA_COLOR, linewidth=1)
@@ -177,7 +179,6 @@ def forecast(
         actual = Column.read(truth, shown.position).values[: len(times)]
         handles["truth"] = ax.plot(times[: len(actual)], actual, "k--", linewidth=1)[0]
     ax.axvline(0, color="0.8", linewidth=1, zorder=0)
-    ax.set(xlabel="time from the last measurement", xmargin=0)
-    ax.set_ylabel(shown.name, parse_math=False)
+    ax.set_xmargin(0)
     plain_legend(ax, list(handles.values()), list(handles))
-    return ax
+    return finish(ax, "time from the last measurement", shown.name)

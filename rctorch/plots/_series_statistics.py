@@ -1,20 +1,15 @@
 """Plots of the statistics of series. Each takes one item, or ``{label: item}`` to compare some."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from rctorch import kinetics
 from rctorch.kinetics import Kinetics, band_means
-from rctorch.plots._axes import get_axes
-from rctorch.plots._common import plain_legend
-from rctorch.plots._series_common import Column, labelled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from rctorch.plots._common import finish, get_axes, labelled, stairs
+from rctorch.plots._series_common import Column
 
 _FEWEST_TO_FIT = 10
 
@@ -44,16 +39,11 @@ def dwell_histogram(
     >>> x = systems.double_well(20_000, random_state=0)
     >>> ax = plots.dwell_histogram(kinetics.measure(x), state=0)
     """
-    entries = labelled(counted)
-    times = [item.dwell_times(state, to) for _, item, _ in entries]
-    longest = max((np.quantile(some, 0.99) for some in times if len(some)), default=1.0)
-    n_bins = int(np.clip(2 * min(map(len, times)) ** 0.5, 8, 30))
-    dt = entries[0][1].dt
-    width = dt * np.ceil(longest / n_bins / dt)  # whole steps, or the bins would alias
-    ax = _histograms(entries, times, dt / 2 + width * np.arange(n_bins + 1), width, ax)
-    ax.set(xlabel="dwell time" if state is None else f"dwell time in state {state}")
-    ax.set(ylabel="density")
-    return ax
+    entries, ax = labelled(counted), get_axes(ax)
+    times = [entry.item.dwell_times(state, to) for entry in entries]
+    handles = stairs(ax, kinetics.time_histograms(times, entries[0].item.dt), entries)
+    across = "dwell time" if state is None else f"dwell time in state {state}"
+    return finish(ax, across, "density", handles, entries)
 
 
 def dwell_mixture(
@@ -81,19 +71,17 @@ def dwell_mixture(
     >>> ax = plots.dwell_mixture(kinetics.measure(x), state=0)
     """
     entries, ax = labelled(counted), get_axes(ax)
-    handles: list[Any] = []
-    for _, item, color in entries:
+    histograms: list[Any] = []
+    for _, item, _ in entries:
         edges, counts = item.dwell_histogram(state)
         scale = 1 / (max(1, counts.sum()) * np.diff(np.log10(edges)))
-        style: Any = {"linewidth": 1.8} if handles else {"fill": True, "alpha": 0.35}
-        if not handles and counts.sum() >= _FEWEST_TO_FIT:
-            fit = item.dwell_mixture(state)
-            ax.plot(
-                np.sqrt(edges[1:] * edges[:-1]), fit.expected(edges) * scale, "k--", linewidth=1
-            )
-        handles.append(ax.stairs(counts * scale, edges, color=color, **style))
-    ax.set(xscale="log", xlabel=f"dwell time in state {state}", ylabel="share per decade")
-    return _with_legend(ax, handles, entries)
+        if not histograms and counts.sum() >= _FEWEST_TO_FIT:
+            fitted = item.dwell_mixture(state).expected(edges) * scale
+            ax.plot(np.sqrt(edges[1:] * edges[:-1]), fitted, "k--", linewidth=1)
+        histograms.append((counts * scale, edges))
+    handles = stairs(ax, histograms, entries)
+    ax.set_xscale("log")
+    return finish(ax, f"dwell time in state {state}", "share per decade", handles, entries)
 
 
 def resolution(counted: Kinetics | Mapping[Any, Kinetics], *, ax: Axes | None = None) -> Axes:
@@ -122,8 +110,8 @@ def resolution(counted: Kinetics | Mapping[Any, Kinetics], *, ax: Axes | None = 
         handles += ax.semilogx(*item.rate_by_resolution(), ".-", color=color)
         if np.isfinite(item.rate_interval).all():
             ax.axhspan(*item.rate_interval, color=color, alpha=0.15, linewidth=0)
-    ax.set(xlabel="briefest visit counted", ylabel="rate", ylim=(0, None))
-    return _with_legend(ax, handles, entries)
+    ax.set_ylim(0, None)
+    return finish(ax, "briefest visit counted", "rate", handles, entries)
 
 
 def count_histogram(
@@ -150,31 +138,15 @@ def count_histogram(
     >>> x = systems.double_well(20_000, random_state=0)
     >>> ax = plots.count_histogram(kinetics.measure(x))
     """
-    entries = labelled(counted)
+    entries, ax = labelled(counted), get_axes(ax)
     if duration is None:
         shortest = min(item.time_in_state.sum() for _, item, _ in entries)
         duration = max(entries[0][1].dt, float(f"{shortest / 20:.1g}"))
     counts = [item.counts_per(duration) for _, item, _ in entries]
-    pooled = np.concatenate(counts)
-    low, high = (pooled.min(), pooled.max()) if len(pooled) else (0, 0)
-    width = 1 + (high - low) // 16
-    ax = _histograms(entries, counts, np.arange(low, high + width + 1, width) - 0.5, 1, ax)
-    ax.set(xlabel=f"transitions in a time of {duration:,g}", ylabel="share of stretches")
+    handles = stairs(ax, kinetics.count_histograms(counts), entries)
     ax.locator_params("x", integer=True)
-    return ax
-
-
-def _histograms(
-    entries: list[Any], samples: list[np.ndarray], edges: np.ndarray, unit: float, ax: Axes | None
-) -> Axes:
-    """The first is filled and the rest are outlines."""
-    ax = get_axes(ax)
-    handles: list[Any] = []
-    for (_, _, color), values in zip(entries, samples, strict=True):
-        heights = np.histogram(values, edges)[0] / (max(1, len(values)) * unit)
-        style: Any = {"linewidth": 1.8} if handles else {"fill": True, "alpha": 0.35}
-        handles.append(ax.stairs(heights, edges, color=color, **style))
-    return _with_legend(ax, handles, entries)
+    across = f"transitions in a time of {duration:,g}"
+    return finish(ax, across, "share of stretches", handles, entries)
 
 
 def spectra(
@@ -205,8 +177,7 @@ def spectra(
         frequencies, power = kinetics.spectrum(item, dt)
         pairs = np.c_[frequencies, power[:, Column.read(item, column).position]]
         handles += ax.loglog(*band_means(pairs, 59).T, color=color)
-    ax.set(xlabel="frequency", ylabel="power density")
-    return _with_legend(ax, handles, entries)
+    return finish(ax, "frequency", "power density", handles, entries)
 
 
 def landscape(series: Any, *, column: int | str = 0, ax: Axes | None = None) -> Axes:
@@ -229,19 +200,9 @@ def landscape(series: Any, *, column: int | str = 0, ax: Axes | None = None) -> 
     >>> ax = plots.landscape(x)
     """
     entries, ax = labelled(series), get_axes(ax)
+    columns = [Column.read(entry.item, column) for entry in entries]
+    points, energies = kinetics.binned_energies([shown.samples for shown in columns])
     handles: list[Any] = []
-    columns = [Column.read(item, column) for _, item, _ in entries]
-    edges = np.histogram_bin_edges(columns[0].samples, 50)
-    for (_, _, color), shown in zip(entries, columns, strict=True):
-        counts = np.histogram(shown.samples, edges)[0]
-        energy = np.log(counts.max() / np.where(counts, counts, np.nan))
-        handles += ax.plot((edges[1:] + edges[:-1]) / 2, energy, ".-", color=color, markersize=3)
-    ax.set_xlabel(columns[0].name, parse_math=False)
-    ax.set_ylabel("−ln p")
-    return _with_legend(ax, handles, entries)
-
-
-def _with_legend(ax: Axes, handles: list[Any], entries: list[Any]) -> Axes:
-    if entries[0][0] is not None:
-        plain_legend(ax, handles, [label for label, _, _ in entries])
-    return ax
+    for entry, energy in zip(entries, energies, strict=True):
+        handles += ax.plot(points, energy, ".-", color=entry.color, markersize=3)
+    return finish(ax, columns[0].name, "−ln p", handles, entries)

@@ -1,9 +1,8 @@
 """The map between a user's units and the standardised columns that models work in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from rctorch._backend import Floats, Integers
 from rctorch._checks import check_number
+from rctorch.series._reading import Recordings
 from rctorch.series._series import Series
 
 Periodic = Mapping[Any, float] | float | None
@@ -19,20 +19,20 @@ Periodic = Mapping[Any, float] | float | None
 _SAMPLES = 100_000
 
 
-def read_periods(periodic: Periodic, n_columns: int, names: Sequence[Any] | None) -> Floats:
+def short_way(later: Floats, earlier: Floats, periods: Floats) -> Floats:
+    """``later - earlier`` in float64, the short way round in the columns that have ``periods``."""
+    change, angles = np.subtract(later, earlier, dtype=np.float64), np.flatnonzero(periods)
+    change[..., angles] -= periods[angles] * np.round(change[..., angles] / periods[angles])
+    return change
+
+
+def read_periods(periodic: Periodic, recordings: Recordings) -> Floats:
     """One period per column, zero where there is none, from ``{column: period}`` or one for all."""
-    periods = np.zeros(n_columns)
-    if periodic is None:
-        return periods
-    given = periodic if isinstance(periodic, Mapping) else dict.fromkeys(range(n_columns), periodic)
-    for column, period in given.items():
+    periods = np.zeros(recordings.series.n_columns)
+    for_all: Any = {} if periodic is None else dict.fromkeys(range(len(periods)), periodic)
+    for column, period in (periodic if isinstance(periodic, Mapping) else for_all).items():
         check_number("The period in periodic={column: period}", period, 0, above=True)
-        index: Any = names.index(column) if names and column in names else column
-        if not isinstance(index, Integral) or not 0 <= int(index) < n_columns:
-            raise ValueError(
-                f"periodic names column {column!r}, but X has {names or list(range(n_columns))}."
-            )
-        periods[int(index)] = period
+        periods[recordings.find(f"periodic names column {column!r}, which", column)] = period
     return periods
 
 
@@ -133,9 +133,7 @@ class Coordinates:
 
     def difference(self, later: Floats, earlier: Floats) -> Floats:
         """``later - earlier`` in the user's units, the short way round for angles."""
-        change, periods = later - earlier, self.periods[self.angles]
-        change[..., self.angles] = (change[..., self.angles] + periods / 2) % periods - periods / 2
-        return change
+        return short_way(later, earlier, self.periods).astype(later.dtype, copy=False)
 
     @property
     def is_affine(self) -> bool:

@@ -10,6 +10,7 @@ import torch
 from sklearn.utils import check_array
 
 from rctorch._backend import Array, Floats, Mask, to_host
+from rctorch._checks import check_number
 from rctorch.series._series import EPOCH, Series
 from rctorch.series._timing import IndexStep, common_step, read_index
 
@@ -28,6 +29,18 @@ class Recordings:
     def column(self, index: int) -> str:
         """How to call a column in a message."""
         return f"Column {self.names[index]!r}" if self.names else f"Column {index}"
+
+    def label(self, index: int, own: Any = None) -> str:
+        """How to call a column on an axis. A lone column may have a name of its ``own``."""
+        unnamed = f"column {index}" if self.series.n_columns > 1 else own or "value"
+        return str(self.names[index] if self.names else unnamed)
+
+    def find(self, what: str, column: Any) -> int:
+        """The place of a column that the user gives by its name or its number."""
+        names = self.names or []
+        index = names.index(column) if column in names else column
+        check_number(what, index, 0, self.series.n_columns - 1, integer=True, also=names)
+        return index
 
     def arrange(self, rows: Array) -> Any:
         """Lay out one result per input row as the input was laid out."""

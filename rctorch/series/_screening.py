@@ -13,19 +13,22 @@ _FEWEST_TO_JUDGE = 50
 _TURNS = {2 * np.pi: "2 * np.pi", 360.0: "360"}
 
 
-def screen(recordings: Recordings, periods: Floats) -> Series:
-    """Refuse a time column or recordings laid out as rows, and turn huge spikes into gaps."""
+def screen(recordings: Recordings, declared: Floats) -> tuple[Series, Floats]:
+    """Refuse a time column or recordings laid out as rows, and turn huge spikes into gaps.
+
+    Also returns the ``declared`` periods, with those of any other columns that wrap like angles.
+    """
     _refuse_transposed(recordings)
-    series = recordings.series
+    series, periods = recordings.series, declared.copy()
     if series.n_samples < _FEWEST_TO_JUDGE:
-        return series
+        return series, periods
     for column in range(series.n_columns):
-        if not periods[column]:
+        if not declared[column]:
             _refuse_clock(recordings, column)
-        _check_wrapping(recordings, column, periods[column])
-    if series.n_columns >= 3 and not periods.any():
+        periods[column] = _period_of(recordings, column, declared[column])
+    if series.n_columns >= 3 and not declared.any():
         _warn_of_sweeps(series)
-    return _without_spikes(series)
+    return _without_spikes(series), periods
 
 
 def _warn_of_sweeps(series: Series) -> None:
@@ -84,7 +87,7 @@ def _refuse_clock(recordings: Recordings, column: int) -> None:
         )
 
 
-def _check_wrapping(recordings: Recordings, column: int, declared: float) -> None:
+def _period_of(recordings: Recordings, column: int, declared: float) -> float:
     values = recordings.series.samples(_SAMPLES_TO_JUDGE)[:, column]
     steps = np.abs(_steps(recordings.series, column))
     if declared and np.ptp(values) > 3 * declared and np.mean(steps > declared / 2) > 0.05:
@@ -92,7 +95,7 @@ def _check_wrapping(recordings: Recordings, column: int, declared: float) -> Non
             f"{recordings.column(column)} spans {np.ptp(values):.4g} and often moves by over half "
             f"of its period of {declared:.4g}. Give it in its unit, such as 360 for degrees."
         )
-    period = _wraps_at(recordings.series, column)
+    period = _wraps_at(values, steps)
     if period and declared > 1.5 * period:
         raise ValueError(
             f"{recordings.column(column)} wraps at {period:.4g}, but its period was given as "
@@ -104,24 +107,17 @@ def _check_wrapping(recordings: Recordings, column: int, declared: float) -> Non
             f"taken for one. Pass periodic={{{column}: {_TURNS[period]}}} to say so.",
             stacklevel=4,
         )
+    return declared or period
 
 
-def _wraps_at(series: Series, column: int) -> float:
+def _wraps_at(values: Floats, steps: Floats) -> float:
     """The full turn by which a column jumps, or zero. Two levels that far apart are no angle."""
-    values = series.samples(_SAMPLES_TO_JUDGE)[:, column]
     for period in _TURNS:
         if 0.97 * period < np.ptp(values) <= 1.001 * period:
-            n_jumps = np.count_nonzero(np.abs(_steps(series, column)) > 0.9 * period)
+            n_jumps = np.count_nonzero(steps > 0.9 * period)
             inner = np.abs(values - values.min() - period / 2) < 0.4 * period
             return period if n_jumps >= 3 and inner.mean() > 0.01 else 0.0
     return 0.0
-
-
-def with_wrapping(recordings: Recordings, periods: Floats) -> Floats:
-    """``periods``, and those of the columns that ``screen`` takes for angles."""
-    if recordings.series.n_samples < _FEWEST_TO_JUDGE:
-        return periods
-    return np.array([given or _wraps_at(recordings.series, i) for i, given in enumerate(periods)])
 
 
 def _without_spikes(series: Series) -> Series:
