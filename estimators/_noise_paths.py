@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rctorch import transitions
 from rctorch._backend import host_copy, like_input
-from rctorch._checks import check_number, draw_seed
+from rctorch._checks import check_number, check_paths_fit, draw_seed
 from rctorch.estimators._series_input import (
     final_stretch,
     past_and_future,
@@ -339,7 +339,7 @@ class GeneratingMixin(BaseEstimator):
         """Join blocks of encoded paths in the user's units: a tensor on ``device``, or an array."""
         shape = (n_paths, n_steps, self.n_features_in_)
         dtype = "float32" if self._single_precision else "float64"
-        transitions.check_paths_fit(n_paths, n_steps, shape[2] * np.dtype(dtype).itemsize, device)
+        check_paths_fit(n_paths, n_steps, shape[2] * np.dtype(dtype).itemsize, device)
         if device is None or device.type == "cpu":
             paths = torch.from_numpy(np.empty(shape, dtype))
         else:

@@ -86,6 +86,15 @@ def check_memory(
         )
 
 
+def check_paths_fit(
+    n_paths: int, n_steps: int, row_bytes: float, device: torch.device | None = None
+) -> None:
+    """Refuse paths that ``device`` cannot hold."""
+    what = f"{n_paths:,} paths of {n_steps:,} steps"
+    remedy = "Ask for fewer paths or steps at a time."
+    check_memory(float(n_paths) * n_steps * row_bytes, what, remedy, device)
+
+
 def draw_seed(random_state: Any) -> int:
     """Turn a ``random_state`` into one integer seed, leaving the global generators untouched."""
     if isinstance(random_state, np.random.RandomState):

@@ -2,15 +2,7 @@
 
 from rctorch._backend._arrays import Array, Floats, Integers, Mask, as_array, like_input, to_host
 from rctorch._backend._atomic import increment, raise_to, read_counter
-from rctorch._backend._card import (
-    CardSchedule,
-    Kernel,
-    Pace,
-    device_for,
-    gradients,
-    host_copy,
-    on_card,
-)
+from rctorch._backend._card import CardSchedule, Kernel, Pace, device_for, host_copy, on_card
 from rctorch._backend._fused import (
     COMPILER_OPTIONS,
     bare_kernel,
@@ -26,6 +18,7 @@ from rctorch._backend._fused import (
 from rctorch._backend._lanes import (
     WIDTH,
     Lanes,
+    add_to,
     gather,
     limit,
     load,
@@ -35,7 +28,7 @@ from rctorch._backend._lanes import (
     total,
     zeros,
 )
-from rctorch._backend._loop import Loop, Schedule, on_cpu, pull_back
+from rctorch._backend._loop import Loop, Schedule, gradients, on_cpu
 from rctorch._backend._modes import (
     exact_matmul,
     is_plain,

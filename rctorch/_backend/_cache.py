@@ -6,7 +6,6 @@ numba's own cache looks at the file that holds a kernel, and at none of the form
 import hashlib
 import pickle
 import sys
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,6 +17,8 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.serialize import dumps
+
+from rctorch._files import replacing
 
 # What the compiler puts in a function's place. Under None is what any kernel may depend on.
 STAND_INS: dict[Any, list[Any]] = defaultdict(list)
@@ -101,14 +102,8 @@ class _SealedCache(FunctionCache):
         if not self._impl.check_cachable(compiled):
             return
         contents = dumps(self._impl.reduce(compiled))
-        path = self._path(signature, compiled.codegen)
-        partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-        with suppress(OSError):
-            try:
-                partial.write_bytes(self._seal(signature, contents) + contents)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+        with suppress(OSError), replacing(self._path(signature, compiled.codegen)) as file:
+            file.write(self._seal(signature, contents) + contents)
 
 
 def disk_cache(function: Callable[..., Any]) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rctorch._backend._loop import Loop, Outputs, Schedule, pull_back
+from rctorch._backend._loop import Loop, Outputs, Schedule, gradients
 from rctorch._backend._triton import KernelError
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -179,19 +179,6 @@ class CardSchedule:
         found = kernel.reverse(plan, trial, expected, grads, [name])
         _compare([found[name]], [gradients(self.loop.in_torch, trial, grads, [name])[name]])
         return True
-
-
-def gradients(
-    function: Callable[[Any], Outputs], problem: Any, grads: Outputs, wanted: Collection[str]
-) -> dict[str, Tensor]:
-    """The gradients of the ``wanted`` tensors of ``problem``, through ``function(problem)``."""
-    constant = _with_each(torch.detach, problem)
-
-    def run(*tensors: Tensor) -> Outputs:
-        return function(constant._replace(**dict(zip(wanted, tensors, strict=True))))
-
-    found = pull_back(run, [getattr(problem, name) for name in wanted], grads) if wanted else []
-    return dict(zip(wanted, found, strict=True))
 
 
 def _with_each(change: Callable[[Tensor], Tensor], problem: Any) -> Any:

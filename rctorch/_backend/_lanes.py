@@ -14,6 +14,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from rctorch._backend._cache import STAND_INS
+from rctorch._backend._fused import formula
 
 WIDTH = 16
 _INT = ir.IntType(32)
@@ -170,3 +171,9 @@ def limit(typing: Any, lanes: Any, bound: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", low, value), low, value)
 
     return lanes(lanes, types.float64), lower
+
+
+@formula
+def add_to(array: Any, offset: int, lanes: Any) -> None:
+    """Add ``lanes`` to ``array.flat``, from ``offset`` on."""
+    store(array, offset, load(array, offset) + lanes)

@@ -172,13 +172,14 @@ class Loop(Generic[Problem]):
         saved = iter(ctx.saved_tensors)
         problem = self._kind(*(next(saved) if part is Tensor else part for part in ctx.outline))
         wanted = [i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        names = [self._names[i] for i in wanted]
         batched = any(map(torch._C._functorch.is_legacy_batchedtensor, grads))
         if torch.is_grad_enabled() or transforming() or batched:
-            found = self._reverse_in_torch(problem, grads, wanted)
+            found = gradients(self._in_torch, problem, grads, names)
         else:
-            found = self.backward(list(saved), list(grads), wanted, *problem)
-        by_place = dict(zip(wanted, found, strict=True))
-        return (None, *map(by_place.get, range(len(problem))))
+            computed = self.backward(list(saved), list(grads), wanted, *problem)
+            found = dict(zip(names, computed, strict=True))
+        return (None, *map(found.get, self._names))
 
     def _reverse(
         self, problem: Problem, outputs: Outputs, grads: Outputs, wanted: list[int]
@@ -187,37 +188,30 @@ class Loop(Generic[Problem]):
         schedule, names = self._schedule(problem, True), [self._names[i] for i in wanted]
         with torch.no_grad(), _autograd_inside_operator(), _without_autocast(problem[0]):
             if schedule is None or schedule.reverse is None:
-                found = self._reverse_in_torch(problem, grads, wanted)
+                found: Mapping[str, Tensor] = gradients(self._in_torch, problem, grads, names)
             else:
-                by_name = schedule.reverse(problem, outputs, grads, names)
-                found = [by_name[name] for name in names]
-            return [
-                grad.to(problem[i]).reshape(problem[i].shape).clone(memory_format=_CONTIGUOUS)
-                for i, grad in zip(wanted, found, strict=True)
-            ]
-
-    def _reverse_in_torch(self, problem: Problem, grads: Outputs, wanted: list[int]) -> Outputs:
-        """Run the reference again, under autograd."""
-
-        def run(*tensors: Tensor) -> Outputs:
-            parts = dict(enumerate(problem)) | dict(zip(wanted, tensors, strict=True))
-            return self._in_torch(self._kind(*parts.values()))
-
-        return pull_back(run, [problem[i] for i in wanted], grads)
+                found = schedule.reverse(problem, outputs, grads, names)
+            pairs = ((found[self._names[i]], problem[i]) for i in wanted)
+            return [g.to(t).reshape(t.shape).clone(memory_format=_CONTIGUOUS) for g, t in pairs]
 
 
-def pull_back(function: Callable[..., Outputs], inputs: Outputs, grads: Outputs) -> Outputs:
-    """The gradients of ``inputs``, taken as independent; differentiable if gradients are on."""
-    again = torch.is_grad_enabled()
+def gradients(
+    function: Callable[[Any], Outputs], problem: Any, grads: Outputs, wanted: Collection[str]
+) -> dict[str, Tensor]:
+    """Those of the ``wanted`` tensors of ``problem``, through ``function(problem)``.
+
+    The tensors are taken as independent. The result is differentiable if gradients are on.
+    """
+    again, given = torch.is_grad_enabled(), {name: getattr(problem, name) for name in wanted}
     with torch.enable_grad():
-        own = [part.view_as(part) if again else part.detach().requires_grad_() for part in inputs]
-        pairs = [pair for pair in zip(function(*own), grads, strict=True) if pair[0].requires_grad]
-        if not pairs:
-            return [torch.zeros_like(part) for part in inputs]
-        outputs, weights = zip(*pairs, strict=True)
-        return torch.autograd.grad(
-            outputs, own, weights, create_graph=again, materialize_grads=True
-        )
+        own = {n: t.view_as(t) if again else t.detach().requires_grad_() for n, t in given.items()}
+        pairs = zip(function(problem._replace(**own)), grads, strict=False) if own else ()
+        if not (tracked := [pair for pair in pairs if pair[0].requires_grad]):
+            return {name: torch.zeros_like(part) for name, part in given.items()}
+        outputs, weights = zip(*tracked, strict=True)
+        options: Any = {"create_graph": again, "materialize_grads": True}
+        found = torch.autograd.grad(outputs, list(own.values()), weights, **options)
+    return dict(zip(wanted, found, strict=True))
 
 
 def _save(ctx: Any, inputs: tuple, output: Outputs) -> None:

@@ -135,13 +135,11 @@ class Stateful(nn.Module):
         tensors = {n: t for n, t in (self._buffers | self._parameters).items() if t is not None}
         if all(prefix + name in state_dict for name in tensors if name not in self.optional):
             for name in set(self.optional) & set(self._buffers):
-                incoming, device = (
-                    state_dict.get(prefix + name),
-                    next(iter(tensors.values())).device,
-                )
-                if incoming is None or name not in tensors:
-                    self._buffers[name] = (
-                        None if incoming is None else incoming.to(device, copy=True)
+                if (incoming := state_dict.get(prefix + name)) is None:
+                    self._buffers[name] = None
+                elif name not in tensors:
+                    self._buffers[name] = incoming.to(
+                        next(iter(tensors.values())).device, copy=True
                     )
         for name in self.resizable:
             own, incoming = getattr(self, name), state_dict.get(prefix + name)

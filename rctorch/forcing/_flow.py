@@ -15,6 +15,7 @@ from rctorch._backend import (
     Schedule,
     State,
     Stateful,
+    as_array,
     check_indices,
     check_tensors,
     formula,
@@ -157,7 +158,7 @@ def _in_torch(problem: _Integration) -> list[Tensor]:
 def _run_fused(problem: _Integration) -> list[Tensor]:
     paths = problem.forcing.clone(memory_format=torch.contiguous_format)
     parts = (*problem[2:], problem.start, paths)
-    _integrate(*(part.contiguous().numpy(force=True) for part in parts))
+    _integrate(*map(as_array, parts))
     return [paths]
 
 

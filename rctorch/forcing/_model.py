@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from rctorch._backend import recording
+from rctorch._checks import check_paths_fit
 from rctorch.forcing._flow import Flow
 from rctorch.forcing._free_runs import run_freely
 from rctorch.forcing._regression import drive
 from rctorch.forcing._sampling import lead_in, to_forcing, to_signal
 from rctorch.reservoir import ClosedLoop
 from rctorch.series import Series
-from rctorch.transitions import PathModel, Starts, check_paths_fit
+from rctorch.transitions import PathModel, Starts
 
 _VALUES_AT_ONCE, _FORECAST_VALUES_AT_ONCE, _LEAST_BLOCK = 2**18, 2**22, 64
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from rctorch._checks import check_choice, check_number
+from rctorch._checks import check_choice, check_number, check_paths_fit
 from rctorch.reservoir import Reservoir
 from rctorch.series import Series
-from rctorch.transitions import Regression, TransitionModel, TransitionSettings, check_paths_fit
+from rctorch.transitions import Regression, TransitionModel, TransitionSettings
 
 
 class PublishedReservoir(NamedTuple):
@@ -106,7 +106,7 @@ class PublishedMethod:
         check_number("n_steps", n_steps, 1, integer=True)
         check_number("n_replicates", n_replicates, 1, integer=True)
         values = self._read("history", history)[-2 * self.settings.window :]
-        check_paths_fit(n_replicates, n_steps, 3 * values[0].nbytes, None)
+        check_paths_fit(n_replicates, n_steps, 3 * values[0].nbytes)
         noise = self.separate(values)[-self.settings.window :]
         seeds = np.random.default_rng(random_state).integers(2**31, size=n_replicates).tolist()
         seconds = (_fit(noise, self.settings.second, seed, random_state) for seed in seeds)

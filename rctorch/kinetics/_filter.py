@@ -13,6 +13,7 @@ import numpy as np
 from rctorch._backend import (
     WIDTH,
     Array,
+    add_to,
     bare_kernel,
     formula,
     gather,
@@ -232,8 +233,7 @@ def _smooth(first: int, last: int, work: Scratch) -> None:
 
 @formula
 def _add(sums: Array, square: int, row: int, lanes: Any) -> None:
-    at = square * _SQUARE + row * WIDTH
-    store(sums, at, load(sums, at) + lanes)
+    add_to(sums, square * _SQUARE + row * WIDTH, lanes)
 
 
 @formula

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from rctorch._backend import Pace, dense, gradients, launch, power_of_two, transposed_csr
-from rctorch._checks import check_memory
 from rctorch.oscillators import _card_kernels
 from rctorch.oscillators._binding import as_program
 from rctorch.oscillators._compiled_field import compile_field
@@ -62,10 +61,8 @@ def pace(problem: Problem) -> Pace:
 
 
 def plan(problem: Problem) -> Plan | None:
-    traced, (n_nodes, n_replicas, _) = (
-        as_program(problem.field, problem.constants),
-        problem.start.shape,
-    )
+    traced = as_program(problem.field, problem.constants)
+    n_nodes, n_replicas, _ = problem.start.shape
     width, n_edges = problem.start[0].numel(), problem.weights.numel()
     if (
         traced is None
@@ -105,10 +102,8 @@ def _field_source(program: Program, backward: bool) -> str:
     lines += program.forward_lines()
     head, results = f"def {program.name}(u, constants):", list(program.results)
     if backward:
-        head, (further, grads) = (
-            f"def {program.name}_back(u, constants, g):",
-            program.backward_lines(),
-        )
+        head = f"def {program.name}_back(u, constants, g):"
+        further, grads = program.backward_lines()
         lines += [f"g{i} = g[{i}]" for i in range(program.n_variables)] + further
         results = [grads.get(name, "tl.zeros_like(g0)") for name in program.variables]
     return "\n    ".join([head, *lines, f"return ({', '.join(results)},)"])
@@ -210,9 +205,7 @@ def reverse_on_card(
     transposed = graph if plan.driven else transposed_csr(graph, problem.shape[1])
     by_edge = "weights" in wanted and problem.row_starts is not None
     on_tape = per_step * states[0, 0].numel() * (problem.shape[0] + by_edge * len(graph[1]))
-    what = f"The backward pass of a step with {int(outputs[1]):,} substeps"
-    n_bytes = 8 * on_tape * states.element_size()
-    check_memory(n_bytes, what, "Lower dt, and take more steps.", states.device)
+    problem.check_tape(8 * on_tape, int(outputs[1]))
 
     names = [name for name in wanted if name != "start"]
     found = {name: torch.zeros_like(getattr(problem, name)) for name in names}

@@ -128,11 +128,8 @@ def advance(
     node, replica, real = _lanes(n_nodes, n_replicas, span, group, lanes)
     width, own = n_replicas * n_variables, replica * n_variables
     at, size, per_step = node * width + own, tl.cast(n_nodes, tl.int64) * width, n_stages * substeps
-    row, degree, strength = (
-        _row(graph, node, real),
-        tl.load(degrees + node, real, 0),
-        tl.load(coupling),
-    )
+    degree, strength = tl.load(degrees + node, real, 0), tl.load(coupling)
+    row = _row(graph, node, real)
     stage = _load(tape + first % n_slots * size + at, real, n_variables)
     origin = _load(carried + at, real, n_variables)
     total = _load(carried + size + at, real, n_variables)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import in_threads
+from rctorch._backend import as_array, in_threads
 from rctorch.oscillators import _kernel
 from rctorch.oscillators._compiled_field import compile_field
 from rctorch.oscillators._gather import WIDEST
@@ -119,16 +119,8 @@ def integrate_fused(problem: Problem, substeps: int) -> Tensor:
     ticks_per_round = max(1, int(WORK_PER_ROUND * len(tasks) / work))
     for first in range(0, n_ticks, ticks_per_round):
         task = partial(run, (first, min(first + ticks_per_round, n_ticks)))
-        if n_threads > 1:
-            in_threads(task, range(len(tasks)))
-        else:
-            for index in range(len(tasks)):
-                task(index)
+        list((in_threads if n_threads > 1 else map)(task, range(len(tasks))))
     return torch.from_numpy(out.reshape(-1, *start.shape))
-
-
-def as_array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy(force=True)
 
 
 def _split(shape: tuple[int, ...], driven: bool, n_threads: int) -> list[tuple[slice, slice]]:

@@ -11,12 +11,11 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from rctorch._backend import in_threads, serial_blas
-from rctorch._checks import check_memory
+from rctorch._backend import as_array, in_threads, serial_blas
 from rctorch.oscillators import _reverse_kernel as compiled
 from rctorch.oscillators._binding import as_program
 from rctorch.oscillators._compiled_field import compile_pullback
-from rctorch.oscillators._fused_loop import WORK_PER_ROUND, Arrays, Edges, as_array
+from rctorch.oscillators._fused_loop import WORK_PER_ROUND, Arrays, Edges
 from rctorch.oscillators._gather import WIDEST
 from rctorch.oscillators._problem import Problem
 
@@ -91,9 +90,7 @@ class _Sweep:
         if self.dense:
             all_tapes = self.per_step * self.states[0, 0].size * sum(problem.shape)
             self.block = max(1, _TAPE_FOR_PRODUCTS // all_tapes)
-        what = f"The backward pass of a step with {substeps:,} substeps"
-        n_bytes = 2 * on_tape * weights.itemsize * torch.get_num_threads()
-        check_memory(n_bytes, what, "Lower dt, and take more steps.")
+        problem.check_tape(2 * on_tape * torch.get_num_threads(), substeps)
 
     def task(self, replicas: slice) -> _Task:
         _, constants, _, mixing, _ = self.arrays.equation
@@ -109,11 +106,8 @@ class _Sweep:
     def run(self, times: slice, task: _Task) -> tuple[np.ndarray, ...]:
         """Take one task back over a stretch of time. Returns its share of a dense gradient."""
         (n_nodes, n_drivers), dtype = self.problem.shape, self.states.dtype
-        at, size, width = (
-            (times, slice(None), task.replicas),
-            task.carried.size,
-            task.carried[0].size,
-        )
+        at = (times, slice(None), task.replicas)
+        size, width = task.carried.size, task.carried[0].size
         sources = (self.states, self.grads, self.drivers, self.of_drivers)
         series = tuple(
             np.require(part[at], requirements=["C", "W"]).reshape(-1, part.shape[1] * width)

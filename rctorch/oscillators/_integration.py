@@ -14,8 +14,8 @@ from rctorch._backend import (
     Schedule,
     check_csr,
     check_tensors,
+    gradients,
     largest,
-    pull_back,
 )
 from rctorch._checks import check_choice, check_memory, check_number
 from rctorch.oscillators import _card
@@ -178,13 +178,7 @@ def _run_adaptive(problem: Problem) -> Outputs:
 def _reverse_adaptive(
     problem: Problem, outputs: Outputs, grads: Outputs, wanted: Collection[str]
 ) -> dict[str, Tensor]:
-    def run(*tensors: Tensor) -> Outputs:
-        replaced: dict = dict(zip(wanted, tensors, strict=True))
-        return [integrate_adaptive(constant._replace(**replaced))]
-
-    constant = Problem._make(p.detach() if isinstance(p, Tensor) else p for p in problem)
-    found = pull_back(run, [getattr(problem, name) for name in wanted], grads[:1])
-    return dict(zip(wanted, found, strict=True))
+    return gradients(lambda own: [integrate_adaptive(own)], problem, grads, wanted)
 
 
 def _compiles(problem: Problem, tracked: bool) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rctorch._backend import formula, increment, kernel, raise_to, read_counter
+from rctorch._backend import Array, formula, increment, kernel, raise_to, read_counter
 from rctorch.oscillators._compiled_field import apply_field
 from rctorch.oscillators._gather import WIDEST, sum_neighbours
 from rctorch.oscillators._problem import between, diffusion
@@ -17,7 +17,7 @@ _MOST_LONG_WAITS = 12  # a page fault or a late start causes a few
 
 
 @kernel
-def prepare(workspace: np.ndarray, row_starts: np.ndarray, weights: np.ndarray, width: int) -> None:
+def prepare(workspace: Array, row_starts: Array, weights: Array, width: int) -> None:
     """Give every number its node's degree, and clear what is read before it is written."""
     for node in range(len(row_starts) - 1):
         degree = 0.0
@@ -38,11 +38,11 @@ def advance(
     edges: tuple,
     method: tuple,
     ticks: tuple[int, int],
-    workspace: np.ndarray,
-    counters: np.ndarray,
+    workspace: Array,
+    counters: Array,
     own_part: int,
-    drivers: np.ndarray,
-    out: np.ndarray,
+    drivers: Array,
+    out: Array,
     place: tuple[int, int, int],
 ) -> int:
     """Advance ``workspace[0]`` over a range of substeps, and return the row where it ends.
@@ -107,7 +107,9 @@ def advance(
                     apply_field(field, stage[low:], slope, count // n_variables, constants)
                     strength = coupling[0]
                     if len(mixing):
-                        _add_mixed(slope, strength, mixing, pull, degree[low:], stage[low:], count)
+                        for i in range(np.uintp(count)):
+                            pull[i] = diffusion(pull[i], degree[low + i], stage[low + i])
+                        add_times_matrix(slope, strength, mixing, pull, count)
                         strength = real(0)
                     for i in range(np.uintp(count)):
                         coupled = diffusion(pull[i], degree[low + i], stage[low + i])
@@ -125,7 +127,7 @@ def advance(
 
 
 @formula
-def _reaches(counters: np.ndarray, n_finished: int, n_reads: int) -> bool:
+def _reaches(counters: Array, n_finished: int, n_reads: int) -> bool:
     """Wait for that many parts to be finished, but no longer than ``n_reads``."""
     while n_reads and read_counter(counters, FINISHED) < n_finished:
         n_reads -= 1
@@ -133,7 +135,7 @@ def _reaches(counters: np.ndarray, n_finished: int, n_reads: int) -> bool:
 
 
 @formula
-def _fetch(state: np.ndarray) -> float:
+def _fetch(state: Array) -> float:
     """Read what other cores wrote in order, which is far quicker than edge by edge."""
     total = state[0]
     for line in range(len(state) // 16):
@@ -142,7 +144,7 @@ def _fetch(state: np.ndarray) -> float:
 
 
 @formula
-def _keep(state: np.ndarray, out: np.ndarray, n_nodes: int, width: int, stride: int) -> None:
+def _keep(state: Array, out: Array, n_nodes: int, width: int, stride: int) -> None:
     if width == stride:
         n_nodes, width = 1, n_nodes * width
     for node in range(n_nodes):
@@ -151,19 +153,11 @@ def _keep(state: np.ndarray, out: np.ndarray, n_nodes: int, width: int, stride: 
 
 
 @formula
-def _add_mixed(
-    slope: np.ndarray,
-    strength: float,
-    mixing: np.ndarray,
-    pull: np.ndarray,
-    degree: np.ndarray,
-    state: np.ndarray,
-    count: int,
-) -> None:
-    """Add the coupling through a matrix Γ that is not the identity."""
-    for target in range(len(mixing)):
-        for source in range(len(mixing)):
-            share = strength * mixing[target, source]
+def add_times_matrix(out: Array, strength: float, matrix: Array, source: Array, size: int) -> None:
+    """Add ``strength`` times the ``matrix`` applied to each oscillator's part of ``source``."""
+    for a in range(len(matrix)):
+        for b in range(len(matrix)):
+            share = strength * matrix[a, b]
             if share != 0:
-                for i in range(source, count, len(mixing)):
-                    slope[i - source + target] += share * diffusion(pull[i], degree[i], state[i])
+                for i in range(0, size, len(matrix)):
+                    out[np.uintp(i + a)] += share * source[np.uintp(i + b)]

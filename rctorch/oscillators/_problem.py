@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from rctorch._backend import csr_matmul, exact_matmul, formula
+from rctorch._checks import check_memory
 
 
 class Tableau(NamedTuple):
@@ -100,6 +101,11 @@ class Problem(NamedTuple):
 
     def degrees(self) -> Tensor:
         return self.pull(self.weights.new_ones((self.shape[1], 1)))[:, 0]
+
+    def check_tape(self, n_numbers: int, substeps: int) -> None:
+        """Refuse a backward pass that cannot hold the stages of one step."""
+        what, like = f"The backward pass of a step with {substeps:,} substeps", self.start
+        check_memory(n_numbers * like.itemsize, what, "Lower dt, and take more steps.", like.device)
 
     def diverged(self, advice: str = "") -> FloatingPointError:
         return FloatingPointError(

@@ -12,6 +12,7 @@ import numpy as np
 from rctorch._backend import WIDTH, Array, formula, kernel, load, total, zeros
 from rctorch.oscillators._compiled_field import apply_field
 from rctorch.oscillators._gather import sum_neighbours
+from rctorch.oscillators._kernel import add_times_matrix
 from rctorch.oscillators._problem import between, diffusion
 
 # Rows of the workspace. The first carries the gradient of the state from step to step.
@@ -68,7 +69,7 @@ def reverse(
             if len(mixing):
                 for i in range(size):
                     push[i] = 0
-                _add_times_matrix(push, real(1), mixing.T, of_stage, size)
+                add_times_matrix(push, real(1), mixing.T, of_stage, size)
             apply_field(pullback, stage, of_stage, size // n_variables, constants)
             for k in range(n_constants):
                 of_constants[k] += constants[n_constants + k]
@@ -124,7 +125,7 @@ def _retrace(
         apply_field(field, stage, slope, size // n_variables, constants)
         strength, following, last = coupling[0], stages[j + 1], s == n_stages - 1
         if len(mixing):
-            _add_times_matrix(slope, strength, mixing, coupled, size)
+            add_times_matrix(slope, strength, mixing, coupled, size)
             strength = real(0)
         keep, weight = real(s > 0), real(tableau[1, s])
         by_slope, by_sum = real(0 if last else h * tableau[0, s + 1]), real(h if last else 0)
@@ -142,14 +143,6 @@ def _diffuse(
     sum_neighbours(out, table, edges, 0, n_nodes, width, True)
     for i in range(n_nodes * width):
         out[i] = diffusion(out[i], degree[i], stage[i])
-
-
-@formula
-def _add_times_matrix(out: Array, strength: float, matrix: Array, source: Array, size: int) -> None:
-    for a in range(len(matrix)):
-        for b in range(len(matrix)):
-            for i in range(0, size, len(matrix)):
-                out[np.uintp(i + a)] += strength * matrix[a, b] * source[np.uintp(i + b)]
 
 
 @formula

@@ -1,11 +1,15 @@
 """Finding a step that follows an oscillator, where nobody has stated one."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rctorch.oscillators._fields import Oscillator, slopes_at_start
+from rctorch.oscillators._problem import TABLEAUS
+from rctorch.oscillators._torch_loops import take_step
 
 # The error per dt, as a share of the state. The built-in oscillators stay below it at their own dt.
 _TOLERANCE = 3e-3
@@ -17,27 +21,20 @@ def with_accurate_step(oscillator: Oscillator) -> Oscillator:
 
     The error of a step is its distance from two steps of half the length.
     """
+
+    def slope(point: Tensor, *_: Any) -> Tensor:
+        slopes = slopes_at_start(replace(oscillator, start=point.tolist()))
+        return point.new_tensor([float(value) for value in slopes])
+
     state = torch.tensor(oscillator.start, dtype=torch.float64, device="cpu")
     elapsed, share = 0.0, 1.0  # both in units of dt
     while elapsed < oscillator.n_steps:
-        step = share * oscillator.dt
-        finer = _advance(oscillator, _advance(oscillator, state, step / 2), step / 2)
-        error = (finer - _advance(oscillator, state, step)).norm()
-        if error <= _TOLERANCE * share * state.norm().maximum(finer.norm()):
+        step = partial(take_step, TABLEAUS["rk4"], share * oscillator.dt, slope, state)
+        finer = step(substeps=2)
+        if (finer - step()).norm() <= _TOLERANCE * share * state.norm().maximum(finer.norm()):
             state, elapsed = finer, elapsed + share
         elif share > 2**-_MOST_HALVINGS:
             share /= 2
         else:  # the path blows up or the field is not smooth, which no step mends
             return oscillator
     return oscillator if share == 1 else replace(oscillator, dt=share * oscillator.dt)
-
-
-def _advance(oscillator: Oscillator, state: Tensor, step: float) -> Tensor:
-    def slope(point: Tensor) -> Tensor:
-        slopes = slopes_at_start(replace(oscillator, start=point.tolist()))
-        return point.new_tensor([float(value) for value in slopes])
-
-    first = slope(state)
-    second = slope(state + step / 2 * first)
-    third = slope(state + step / 2 * second)
-    return state + step / 6 * (first + 2 * second + 2 * third + slope(state + step * third))

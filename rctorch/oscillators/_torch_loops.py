@@ -6,19 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from rctorch._backend import State, exact_matmul, largest, scan
+from rctorch._backend import State, exact_matmul, largest
 from rctorch.oscillators._binding import as_function
-from rctorch.oscillators._problem import MOST_SUBSTEPS, Problem, between, diffusion
+from rctorch.oscillators._problem import MOST_SUBSTEPS, Problem, Tableau, between, diffusion
 
 Slope = Callable[[Tensor, State, float | Tensor], Tensor]
-
-
-def _driving_pulls(problem: Problem) -> list[Tensor]:
-    """The drivers' pull at the start and at the end of every step; nothing with no drivers."""
-    if problem.drivers is None:
-        return []
-    pulls = torch.stack([problem.pull(states) for states in problem.drivers])
-    return [pulls[:-1], pulls[1:]]
 
 
 def slope_of(problem: Problem) -> Slope:
@@ -40,8 +32,11 @@ def slope_of(problem: Problem) -> Slope:
     return slope
 
 
-def _step(problem: Problem, slope: Slope, state: Tensor, pulls: State, substeps: int) -> Tensor:
-    tableau, h = problem.tableau, problem.dt / substeps
+def take_step(
+    tableau: Tableau, dt: float, slope: Slope, state: Tensor, pulls: State = (), substeps: int = 1
+) -> Tensor:
+    """The state after ``dt``, by a Runge-Kutta method."""
+    h = dt / substeps
     for substep in range(substeps):
         origin = last = state
         for node, weight in zip(tableau.nodes, tableau.weights, strict=True):
@@ -52,23 +47,18 @@ def _step(problem: Problem, slope: Slope, state: Tensor, pulls: State, substeps:
 
 
 def _repeat(problem: Problem, advance: Callable[[Tensor, State], Tensor]) -> Tensor:
-    """Not ``scan``, for steps that read values back."""
-    states, driving = [problem.start], [pulls.unbind() for pulls in _driving_pulls(problem)]
+    """``advance`` also gets the drivers' pull at the start and the end of its step, if any."""
+    pulls = [] if problem.drivers is None else [problem.pull(now) for now in problem.drivers]
+    states = [problem.start]
     for t in range(problem.n_steps):
-        states.append(advance(states[-1], tuple(pulls[t] for pulls in driving)))
+        states.append(advance(states[-1], tuple(pulls[t : t + 2])))
     return torch.stack(states)
 
 
 def integrate_fixed(problem: Problem, substeps: int) -> Tensor:
     """The states at every step, ``(n_steps + 1, nodes, replicas, variables)``."""
-    advance = partial(_step, problem, slope_of(problem), substeps=substeps)
-
-    def step(carried: State, pulls: State) -> tuple[State, Tensor]:
-        state = advance(carried[0], pulls)
-        return (state,), state
-
-    _, states = scan(step, (problem.start,), problem.n_steps, _driving_pulls(problem))
-    return torch.cat([problem.start[None], states])
+    step = partial(take_step, problem.tableau, problem.dt, slope_of(problem), substeps=substeps)
+    return _repeat(problem, step)
 
 
 def integrate_by_halving(problem: Problem, fewest: int) -> Tensor:
@@ -76,14 +66,14 @@ def integrate_by_halving(problem: Problem, fewest: int) -> Tensor:
 
     It stands in for torchdiffeq's solvers under the transforms that those do not support.
     """
-    slope = slope_of(problem)
+    step = partial(take_step, problem.tableau, problem.dt, slope_of(problem))
     tolerance = max(problem.tolerance, 32 * torch.finfo(problem.start.dtype).eps)
 
     def advance(state: Tensor, pulls: State) -> Tensor:
-        substeps, fine = fewest, _step(problem, slope, state, pulls, fewest)
+        substeps, fine = fewest, step(state, pulls, fewest)
         while substeps < MOST_SUBSTEPS // 32:
             substeps, coarse = 2 * substeps, fine
-            fine = _step(problem, slope, state, pulls, substeps)
+            fine = step(state, pulls, substeps)
             if (largest((fine - coarse) / (1 + fine.abs())) or 0.0) <= tolerance:
                 return fine
         raise problem.diverged()

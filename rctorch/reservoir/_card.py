@@ -180,12 +180,9 @@ def _first(series: Any) -> Any:
 
 
 def _drive_trial(problem: Any) -> "Drive":
-    state = problem.state[:_TRIAL_PATHS]
-    return problem._replace(
-        inputs=_first(problem.inputs).cos(),  # a series may well begin with zeros
-        state=state,
-        restarts=_first(problem.restarts),
-    )
+    inputs = _first(problem.inputs).cos()  # a series may well begin with zeros
+    state, restarts = problem.state[:_TRIAL_PATHS], _first(problem.restarts)
+    return problem._replace(inputs=inputs, state=state, restarts=restarts)
 
 
 def _roll_trial(problem: "Roll") -> "Roll":

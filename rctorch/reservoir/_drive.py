@@ -12,6 +12,7 @@ from rctorch._backend import (
     Loop,
     Schedule,
     State,
+    as_array,
     check_tensors,
     in_threads,
     on_cpu,
@@ -98,7 +99,7 @@ def _arrays(problem: Drive) -> list[np.ndarray]:
     inputs, state, restarts, *_ = problem
     restarts = torch.zeros(inputs.shape[:2], dtype=torch.bool) if restarts is None else restarts
     parts = (inputs, inputs.new_zeros(len(inputs), len(problem.bias)) if state is None else state)
-    return [part.contiguous().numpy(force=True) for part in (*parts, restarts)]
+    return [as_array(part) for part in (*parts, restarts)]
 
 
 def _cut(problem: Drive, work_per_step: int) -> tuple[list[tuple[int, int]], list[slice]]:
@@ -131,9 +132,7 @@ def _reverse_fused(
     problem: Drive, outputs: Sequence[Tensor], grads: Sequence[Tensor], wanted: Collection[str]
 ) -> dict[str, Tensor]:
     units, transposed = problem.weights.packed(), problem.weights.transposed()
-    arrays = _arrays(problem) + [
-        part[0].contiguous().numpy(force=True) for part in (outputs, grads)
-    ]
+    arrays = [*_arrays(problem), as_array(outputs[0]), as_array(grads[0])]
     of_inputs, of_state = np.zeros_like(arrays[0]), pad_units(np.zeros_like(arrays[1]))
     dtype, settled, n_units = units.bias.dtype, units.settled(), len(problem.bias)
     flags = tuple(name in wanted for name in ("inputs", "input_weights", "edge_weights"))

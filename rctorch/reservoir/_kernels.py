@@ -22,6 +22,7 @@ from rctorch._backend import (
     total,
 )
 from rctorch.reservoir._formulas import child_node, leaky_update, onto_circle, plausible_step
+from rctorch.reservoir._noise import Table
 from rctorch.reservoir._weights import Units, aligned_zeros
 
 Four = tuple[Any, Any, Any, Any]
@@ -40,16 +41,6 @@ class Feedback(NamedTuple):
     lower: Array
     upper: Array
     circles: Array
-
-
-class Leaves(NamedTuple):
-    """The arrays of ``ResidualNoise``."""
-
-    split_keys: Array
-    thresholds: Array
-    leaf_starts: Array
-    leaf_sizes: Array
-    residuals: Array
 
 
 class Given(NamedTuple):
@@ -235,7 +226,7 @@ def _add_forcing(forcing: Array, keys: Array, first: int, n_paths: int, t: int) 
 
 
 @formula
-def _choose_rows(leaves: Leaves, scratch: "Scratch", streams: Array, counter: int) -> None:
+def _choose_rows(leaves: Table, scratch: "Scratch", streams: Array, counter: int) -> None:
     """Leave in ``scratch.nodes`` the row of the residuals that each path draws."""
     split_keys, thresholds, leaf_starts, leaf_sizes, _ = leaves
     keys, nodes = scratch[1:3]
@@ -257,7 +248,7 @@ def _choose_rows(leaves: Leaves, scratch: "Scratch", streams: Array, counter: in
 
 @formula
 def _add_noise(
-    residuals: Array, scratch: "Scratch", scales: Array, first: int, n_paths: int, t: int
+    residuals: Any, scratch: "Scratch", scales: Array, first: int, n_paths: int, t: int
 ) -> None:
     """Replace each path's value by its prediction, the first ``d`` of the keys, plus noise."""
     value, keys, rows = scratch[:3]
@@ -308,7 +299,7 @@ class Scratch(NamedTuple):
 def roll(
     units: Units,
     feedback: Feedback,
-    leaves: Leaves,
+    leaves: Table,
     scratch: Scratch,
     given: Given,
     steps: tuple[int, int, int],

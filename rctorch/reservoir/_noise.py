@@ -6,10 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rctorch._backend import Array, Floats, Integers, Stateful, check_indices, check_tensors, pick
+from rctorch._backend import (
+    Array,
+    Floats,
+    Integers,
+    Stateful,
+    as_array,
+    check_indices,
+    check_tensors,
+    pick,
+)
 from rctorch._checks import check_number
 from rctorch.reservoir._formulas import child_node
-from rctorch.reservoir._kernels import Leaves
 
 _DEEPEST = 12
 _TABLE_ROWS = 2**18
@@ -54,10 +62,11 @@ class Table(NamedTuple):
         if not n_rows:
             raise ValueError("noise.residuals must hold at least one row.")
 
-    def packed(self) -> Leaves:
-        keys, thresholds, starts, *rest = (part.contiguous().numpy(force=True) for part in self)
+    def packed(self) -> "Table":
+        """With NumPy arrays, for the compiled loop."""
+        keys, thresholds, starts, *rest = map(as_array, self)
         # An empty leaf may start past the last row. Only a key that is not finite can reach it.
-        return Leaves(keys, thresholds, np.minimum(starts, len(self.residuals) - 1), *rest)
+        return Table._make([keys, thresholds, np.minimum(starts, len(self.residuals) - 1), *rest])
 
 
 class ResidualNoise(Stateful):
@@ -75,7 +84,7 @@ class ResidualNoise(Stateful):
         Rows are split at the median of their widest key, again and again. Without keys the noise
         is pooled, as in the paper.
     leaf_size : int
-        Leaves hold between this many rows and twice as many, or more where keys tie or where
+        Table hold between this many rows and twice as many, or more where keys tie or where
         there would be over 4,096 leaves.
     key_weights : tensor with one value per key, optional
         Multiplies each key's spread when the widest is chosen.
@@ -96,7 +105,7 @@ class ResidualNoise(Stateful):
             [ 1.]])
     """
 
-    resizable = (*Leaves._fields, "order")
+    resizable = (*Table._fields, "order")
     optional = ("order",)
     split_keys: Tensor
     thresholds: Tensor
@@ -131,8 +140,8 @@ class ResidualNoise(Stateful):
         # Sorted leaves make a draw a quantile, so that like models with one seed give like paths.
         order = _sort_within(order, sizes, _ranks(rows[:, 0]))
         starts = np.cumsum(sizes) - sizes
-        parts = Leaves(split_keys, thresholds.astype(rows.dtype), starts, sizes, rows[order])
-        for name, part in (parts._asdict() | {"order": order.astype(np.int32)}).items():
+        parts = (split_keys, thresholds.astype(rows.dtype), starts, sizes, rows[order])
+        for name, part in zip(self.resizable, (*parts, order.astype(np.int32)), strict=True):
             self.register_buffer(name, torch.from_numpy(part).to(residuals.device))
 
     def _known_order(self) -> Array:
@@ -162,9 +171,7 @@ class ResidualNoise(Stateful):
         return self._table().draw(keys, words)
 
     def _table(self) -> Table:
-        return Table(
-            self.split_keys, self.thresholds, self.leaf_starts, self.leaf_sizes, self.residuals
-        )
+        return Table(*[getattr(self, name) for name in Table._fields])
 
     def _check_state(self) -> None:
         self._table().check(self.residuals, self.residuals.shape[-1], not self.residuals.is_meta)
@@ -206,7 +213,7 @@ class ResidualNoise(Stateful):
             {"split_keys": self.split_keys, "thresholds": self.thresholds} | tables
         )
 
-    def packed(self) -> Leaves:
+    def packed(self) -> Table:
         """The arrays as the fused loop reads them."""
         return self._table().packed()
 

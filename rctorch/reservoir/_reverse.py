@@ -4,7 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from rctorch._backend import WIDTH, Array, bare_kernel, formula, gather, load, repeat, store, total
+from rctorch._backend import (
+    WIDTH,
+    Array,
+    add_to,
+    bare_kernel,
+    formula,
+    gather,
+    load,
+    repeat,
+    store,
+    total,
+)
 from rctorch.reservoir._formulas import leaky_update_back
 from rctorch.reservoir._kernels import add_edges, add_inputs
 from rctorch.reservoir._weights import Units
@@ -58,27 +69,22 @@ def reverse_drive(
                 )
                 store(carried, first, of_old)
                 store(drives, first, of_drive)
-                _add(sums.bias, first, of_drive)
+                add_to(sums.bias, first, of_drive)
                 if not fresh:
-                    _add(sums.leak_rate, first, of_leak)
+                    add_to(sums.leak_rate, first, of_leak)
             for column in range(n_inputs):
                 if wanted[0]:
                     of_inputs[series, t, column] = _dot(units.input_weights, column, drives)
                 if wanted[1]:
                     for first in range(0, len(old), WIDTH):
                         term = load(drives, first) * repeat(inputs, at + column)
-                        _add(sums.input_weights, column * len(old) + first, term)
+                        add_to(sums.input_weights, column * len(old) + first, term)
             if not fresh:
                 add_edges(transposed, transposed.bias, drives, returned)
                 for first in range(0, len(old), WIDTH):
-                    _add(carried, first, gather(returned, rows, first))
+                    add_to(carried, first, gather(returned, rows, first))
                 if wanted[2]:
                     _add_edge_products(sums, drives, sent)
-
-
-@formula
-def _add(array: Array, at: int, lanes: Any) -> None:
-    store(array, at, load(array, at) + lanes)
 
 
 @formula
@@ -110,5 +116,5 @@ def _add_edge_products(sums: Units, of_drives: Array, sent: Array) -> None:
         of_drive = load(of_drives, block * WIDTH)
         slot, stop = sums.block_starts[block], sums.block_starts[block + 1]
         while slot < stop:
-            _add(sums.edge_weights, slot, of_drive * load(sent, slot))
+            add_to(sums.edge_weights, slot, of_drive * load(sent, slot))
             slot += WIDTH

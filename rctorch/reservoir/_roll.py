@@ -13,6 +13,7 @@ from rctorch._backend import (
     Loop,
     Schedule,
     State,
+    as_array,
     check_indices,
     check_tensors,
     exact_matmul,
@@ -23,7 +24,7 @@ from rctorch._backend import (
     spread,
     transforming,
 )
-from rctorch._checks import check_memory, check_number
+from rctorch._checks import check_number, check_paths_fit
 from rctorch.reservoir import _card, _kernels
 from rctorch.reservoir._formulas import onto_circle, plausible_step
 from rctorch.reservoir._noise import Table
@@ -85,12 +86,8 @@ def check_size(
 ) -> None:
     """Refuse a rollout that cannot fit in memory. ``like`` is the reservoir's ``W``."""
     size, (n_units, n_columns) = like.element_size(), like.shape
-    per_path = n_steps * n_columns * (bytes_per_value or size) + 4 * n_units * size
-    what, remedy = (
-        f"{n_paths:,} paths of {n_steps:,} steps",
-        "Ask for fewer paths or steps at a time.",
-    )
-    check_memory(float(n_paths) * per_path, what, remedy, like.device)
+    row_bytes = n_columns * (bytes_per_value or size) + 4 * n_units * size / max(1, n_steps)
+    check_paths_fit(n_paths, n_steps, row_bytes, like.device)
 
 
 def prepare(problem: Roll) -> tuple[Roll, Callable[[Sequence[Tensor]], Sequence[Tensor]]]:
@@ -206,7 +203,7 @@ def _run_fused(problem: Roll) -> list[Tensor]:
     units, leaves, feedback = problem.weights.packed(), problem.table.packed(), _feedback(problem)
     values, states = (part.numpy(force=True).copy() for part in problem[:2])
     forcing = problem.noise_scale[:0] if problem.forcing is None else problem.forcing
-    series = [part.contiguous().numpy(force=True) for part in (problem.noise_scale, forcing)]
+    series = [as_array(part) for part in (problem.noise_scale, forcing)]
     (n_paths, n_columns), n, streams = values.shape, problem.n_steps, problem.streams()
     paths = np.empty((n_paths, n, n_columns), values.dtype)
     width = WIDTH if n_paths >= _FEWEST_IN_GROUP else 1
@@ -230,7 +227,7 @@ def _run_fused(problem: Roll) -> list[Tensor]:
 
 
 def _feedback(problem: Roll) -> _kernels.Feedback:
-    weight, *rest = (part.contiguous().numpy(force=True) for part in problem[18:])
+    weight, *rest = (as_array(part) for part in problem[18:])
     linear, of_units = weight[:, : len(weight)].copy(), weight[:, len(weight) :]
     return _kernels.Feedback(pad_units(of_units), linear, *rest)
 

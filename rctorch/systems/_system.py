@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rctorch._checks import check_memory, check_number
+from rctorch._checks import check_number, check_paths_fit
 
 _NEVER_NEGATIVE = ("dt", "noise", "speed", "friction", "measurement_noise")
 
@@ -106,11 +106,7 @@ class System:
                 )
         system = self.variant(**changes | {name: p.min() for name, p in protocols.items()})
         d = len(self.start)
-        check_memory(
-            8.0 * n_replicates * (int(n_steps) * d + self.n_hidden),
-            f"{n_replicates:,} paths of {n_steps:,} steps",
-            "Ask for fewer paths or steps at a time.",
-        )
+        check_paths_fit(n_replicates, n_steps, 8 * (d + self.n_hidden / n_steps))
         first = np.asarray(self.start if start is None else start, dtype=np.float64)
         shapes = [(d,), (1, d), (n_replicates, d)] + [(), (n_replicates,)] * (d == 1)
         if first.shape not in shapes or not np.isfinite(first).all():

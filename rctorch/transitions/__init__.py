@@ -3,7 +3,7 @@
 from rctorch.kinetics import FitWarning
 from rctorch.transitions._committor import Committor
 from rctorch.transitions._comparison import Comparison, Reference
-from rctorch.transitions._contract import PathModel, Starts, check_paths_fit
+from rctorch.transitions._contract import PathModel, Starts
 from rctorch.transitions._design import Design
 from rctorch.transitions._frame import Frame, held, survey
 from rctorch.transitions._inference import model_kinetics, transition_probability
@@ -30,7 +30,6 @@ __all__ = [
     "SteeredModel",
     "TransitionModel",
     "TransitionSettings",
-    "check_paths_fit",
     "held",
     "is_auto",
     "model_kinetics",

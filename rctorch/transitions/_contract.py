@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from rctorch._backend import Stateful, recording
-from rctorch._checks import check_memory, check_number
+from rctorch._checks import check_number, check_paths_fit
 from rctorch.kinetics import Kinetics
 from rctorch.series import Series
 from rctorch.transitions._settings import TransitionSettings
@@ -155,12 +155,3 @@ def during(controls: Tensor | None, first: int, n_steps: int) -> Tensor:
         raise ValueError("This model was fitted with controls, so it needs them: pass controls=.")
     controls = controls[(None,) * (3 - controls.ndim)]
     return controls if controls.shape[1] == 1 else controls[:, first : first + n_steps]
-
-
-def check_paths_fit(
-    n_paths: int, n_steps: int, row_bytes: int, device: torch.device | None
-) -> None:
-    """Refuse paths that ``device`` cannot hold."""
-    what = f"{n_paths:,} paths of {n_steps:,} steps"
-    remedy = "Ask for fewer paths or steps at a time."
-    check_memory(float(n_paths) * n_steps * row_bytes, what, remedy, device)

@@ -12,6 +12,7 @@ from rctorch._backend import (
     Pace,
     Schedule,
     State,
+    as_array,
     bare_kernel,
     check_indices,
     check_tensors,
@@ -63,7 +64,7 @@ def _climb(ladders: np.ndarray, states: np.ndarray, uniforms: np.ndarray, new: n
 
 def _run_fused(problem: Jumps) -> list[Tensor]:
     new = np.empty(problem.uniforms.shape, np.int64)
-    _climb(*(part.contiguous().numpy(force=True) for part in problem), new)
+    _climb(*map(as_array, problem), new)
     return [torch.from_numpy(new)]
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rctorch._checks import check_paths_fit
 from rctorch.kinetics import FitWarning
 from rctorch.reservoir import ClosedLoop, ResidualNoise, Rollout, spectral_radius
 from rctorch.series import Series
-from rctorch.transitions._contract import PathModel, Starts, check_paths_fit, during
+from rctorch.transitions._contract import PathModel, Starts, during
 from rctorch.transitions._driving import DrivenSeries, read_out, take_rows
 from rctorch.transitions._regression import Regression
 from rctorch.transitions._response import ControlResponse

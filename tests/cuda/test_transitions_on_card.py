@@ -105,7 +105,7 @@ def test_paths_must_fit_where_they_are_collected(card, loops_on_card, monkeypatc
     def check_memory(n_bytes, what, remedy, device):
         judged[what] = device
 
-    monkeypatch.setattr("rctorch.transitions._contract.check_memory", check_memory)
+    monkeypatch.setattr("rctorch._checks.check_memory", check_memory)
     with card:
         model = NoiseTransitionRC(24, self_check=False, device=CARD, random_state=0).fit(x)
         model.forecast(x, 7, 2), model.forecast(torch.from_numpy(x).to(CARD), 9, 2)
