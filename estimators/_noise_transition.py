@@ -1,6 +1,5 @@
 """The estimator of noise-induced transitions."""
 
-import warnings
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -15,23 +14,18 @@ from rctorch._backend import device_for
 from rctorch._checks import check_choice, check_device, check_number, draw_seed
 from rctorch.estimators._noise_paths import GeneratingMixin
 from rctorch.estimators._series_format1 import migrate_format1
-from rctorch.estimators._series_input import (
-    UnderControls,
-    check_enough_steps,
-    fit_controls,
-    validated_recordings,
-)
+from rctorch.estimators._series_input import check_enough_steps, fit_controls, validated_recordings
 from rctorch.estimators._storage import SavedEstimator
 from rctorch.kinetics import (
     Cores,
     Drift,
     Dwells,
-    FitWarning,
     Kinetics,
     Prepared,
     Tally,
     prepare,
     restore_labeller,
+    warn_of,
 )
 from rctorch.series import (
     Controls,
@@ -221,8 +215,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
             self._design, self._seed, self._step = Design.of(prepared.series), seed, recordings.step
             self._single_precision = recordings.series.values.dtype == np.float32
             self._tensor_device = recordings.device
-        for message in filter(None, [*prepared.findings(), self.check_ and self.check_.warning]):
-            warnings.warn(str(message), FitWarning, stacklevel=2)
+        warn_of([*prepared.findings(), self.check_.warning if self.check_ else None])
         return self
 
     def _prepare(self, recordings: Recordings, controls: Any) -> Prepared:
@@ -238,10 +231,7 @@ class NoiseTransitionRC(OneToOneFeatureMixin, TransformerMixin, GeneratingMixin,
             self._frame, method = transitions.survey(series, periods, method)
         recordings = replace(recordings, series=transitions.held(series, self._frame))
         options: dict[str, Any] = {"dt": self.dt, "n_states": self.n_states, "method": method}
-        prepared = prepare(
-            recordings, self.states, self.periodic, **options, standardise=not as_published
-        )
-        return UnderControls(**vars(prepared)) if self.controls_ else prepared
+        return prepare(recordings, self.states, self.periodic, not as_published, **options)
 
     def _learn(
         self, prepared: Prepared, settings: TransitionSettings, seed: int, device: torch.device

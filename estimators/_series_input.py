@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,18 @@ import torch
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
-from rctorch.kinetics import Drift, FitWarning, Prepared, find_drift
+from rctorch.kinetics import FitWarning
 from rctorch.series import (
     Controls,
     IndexStep,
     Recordings,
     Series,
-    one_condition,
     read_controls,
     read_recordings,
     screen,
 )
 
-_FEWEST_STEPS, _FEWEST_TO_DRIFT = 9, 200
+_FEWEST_STEPS = 9
 
 
 def validated_recordings(estimator: Any, X: Any, *, reset: bool) -> Recordings:
@@ -54,17 +52,6 @@ def _check_step(fitted: IndexStep | None, given: IndexStep | None) -> None:
             f"The index of X advances by {given.size:g} a row, but the model was fitted on steps "
             f"of {fitted.size:g}. Resample X to that step, or fit it on its own."
         )
-
-
-class UnderControls(Prepared):
-    """Conditions are meant to differ, so drift is judged within the longest one."""
-
-    @cached_property
-    def drift(self) -> Drift:
-        part = one_condition(self.encoded.compact())
-        if part.n_samples < _FEWEST_TO_DRIFT:
-            return Drift()
-        return find_drift(part, self.labeller, self.labeller.count(part))
 
 
 def check_enough_steps(recordings: Recordings) -> None:

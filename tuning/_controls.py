@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rctorch.series import read_controls, read_recordings
+from rctorch.series import changes_in, read_controls, read_recordings
 from rctorch.tuning._splits import Split
 
 
@@ -42,8 +42,7 @@ def cut_in_time(X: Any, controls: Any, n_folds: int) -> tuple[list[Any], list[An
     if isinstance(controls, list):
         conditions = list(zip(X, controls, strict=True))
     else:
-        filled = np.nan_to_num(controls)
-        edges = [0, *np.flatnonzero(np.diff(filled, axis=0).any(axis=1)) + 1, len(controls)]
+        edges = [0, *changes_in(np.nan_to_num(controls)), len(controls)]
         conditions = [(_rows(X, a, b), controls[a:b]) for a, b in pairwise(edges)]
     n_pieces = n_folds + 2
     if min(len(values) for _, values in conditions) < 2 * n_pieces:

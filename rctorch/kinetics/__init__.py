@@ -4,7 +4,7 @@ from rctorch.kinetics._choice import choose_labeller
 from rctorch.kinetics._conditions import Conditions, by_condition
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._diffusion import DriftDiffusion, drift_diffusion
-from rctorch.kinetics._drift import Drift, find_drift
+from rctorch.kinetics._drift import Drift
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._edges import CoreEdges
 from rctorch.kinetics._estimate import Estimate
@@ -23,9 +23,10 @@ from rctorch.kinetics._measure import assign_states, drift, find_states, measure
 from rctorch.kinetics._mixtures import DwellMixture
 from rctorch.kinetics._passages import Passages, passages
 from rctorch.kinetics._points import read_points
-from rctorch.kinetics._prepare import FitWarning, Prepared, prepare, restore_labeller
+from rctorch.kinetics._prepare import FitWarning, Prepared, prepare, restore_labeller, warn_of
 from rctorch.kinetics._refinement import Request
 from rctorch.kinetics._result import Kinetics
+from rctorch.kinetics._shared_states import agreed_method, beyond_reversal
 from rctorch.kinetics._spectra import band_means, band_powers, default_block
 
 __all__ = [
@@ -49,9 +50,11 @@ __all__ = [
     "RateLaw",
     "Request",
     "Tally",
+    "agreed_method",
     "assign_states",
     "band_means",
     "band_powers",
+    "beyond_reversal",
     "binned_energies",
     "by_condition",
     "choose_labeller",
@@ -59,7 +62,6 @@ __all__ = [
     "default_block",
     "drift",
     "drift_diffusion",
-    "find_drift",
     "find_states",
     "free_energy",
     "mean_steps",
@@ -72,4 +74,5 @@ __all__ = [
     "restore_labeller",
     "spectrum",
     "time_histograms",
+    "warn_of",
 ]

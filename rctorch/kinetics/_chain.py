@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rctorch.kinetics._filter import BLOCK, N_FEATURES, N_LAGS, N_NOISE
 MOST_STATES = WIDTH
 N_FOLDS = 4
 LEAST_VARIANCE = 1e-6  # of the whole signal's, so that a level with no noise has a density
-_PRIOR_STEPS = 0.02  # added to the count of every transition
+PRIOR_STEPS = 0.02  # added to the count of every transition
 _PRIOR_SAMPLES = 10  # of the pooled variance, added to each state's own
 _SLOW = slice(N_LAGS + 1, N_NOISE)  # the features that follow a baseline
 _BRIEF_DWELL, _WIDEST_BRIEF = 8, 1.5  # in samples; in typical deviations
@@ -75,6 +75,16 @@ class Chain:
         return self.weights[:, : _SLOW.start].sum(axis=1)
 
     @property
+    def wanders(self) -> bool:
+        return bool((self.wander > 0.1 * self.occupancy @ self.variances).any())
+
+    def with_flows(self, flows: Floats, **changes: Any) -> "Chain":
+        """With the transitions and occupancy of ``flows``: the steps from each state to each."""
+        leaving = flows.sum(axis=1)
+        rates = {"transitions": flows / leaving[:, None], "occupancy": leaving / leaving.sum()}
+        return replace(self, **rates, **changes)
+
+    @property
     def n_parameters(self) -> float:
         """Transitions that never happen are not counted."""
         n_links = np.count_nonzero(self.occupancy[:, None] * self.transitions > 1e-5)
@@ -130,7 +140,7 @@ class Chain:
         squares, pulls, trails = (x[:, :n_states, :n_states] for x in (squares, pulls, trails))
         precisions = inliers / self.step_variances
         variances, blur = self._updated_variances(inliers, squares)
-        counts = counts + _PRIOR_STEPS
+        counts = counts + PRIOR_STEPS
         occupancy = counts.sum(axis=1) / counts.sum()
         # A brief, wide state could stand in for several levels that flicker.
         typical = np.quantile(variances, 0.5, axis=0, weights=occupancy, method="inverted_cdf")
@@ -142,22 +152,12 @@ class Chain:
         change = self._level_change(precisions, pulls, moments, trails)
         # As far as the baseline is followed, nothing else ties the levels to its mean.
         change += (offset - occupancy @ change) * self.weights[:, _SLOW].sum(axis=1).clip(0, 1)
-        return replace(
-            self,
-            levels=self.levels + change,
-            variances=np.broadcast_to(occupancy @ variances, variances.shape)
-            if plain
-            else variances,
-            transitions=counts / counts.sum(axis=1, keepdims=True),
-            occupancy=occupancy,
-            weights=self.weights
-            + (0 if plain else self._weight_change(precisions, pulls, moments)),
-            blur=self.blur if plain else blur,
-            wander=self.wander if plain else wander,
-            outliers=float(
-                np.clip((outliers.sum() - _CHANCE_OUTLIERS) / counts.sum(), *_OUTLIER_SHARES)
-            ),
-        )
+        share = float(np.clip((outliers.sum() - _CHANCE_OUTLIERS) / counts.sum(), *_OUTLIER_SHARES))
+        chain = self.with_flows(counts, levels=self.levels + change, outliers=share)
+        if plain:
+            return replace(chain, variances=np.broadcast_to(occupancy @ variances, variances.shape))
+        weights = self.weights + self._weight_change(precisions, pulls, moments)
+        return replace(chain, variances=variances, weights=weights, blur=blur, wander=wander)
 
     def _baseline(self, moments: Floats) -> tuple[Floats, Floats]:
         """The mean of the noise, and the variance of the part that the slow averages follow."""

@@ -1,6 +1,5 @@
 """Kinetics counted at several conditions, such as forces or temperatures."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,9 +9,9 @@ from scipy.constants import gas_constant
 
 from rctorch._backend import Floats
 from rctorch._checks import check_number, import_extra
-from rctorch.kinetics._estimate import Estimate, text_table
+from rctorch.kinetics._estimate import Estimate, point_text, rate_text, text_table
 from rctorch.kinetics._laws import ArrheniusLaw, BellLaw, RateLaw, is_visited, one_rate, rate_ratio
-from rctorch.kinetics._prepare import FitWarning, prepare
+from rctorch.kinetics._prepare import prepare, warn_of
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._shared_states import share_states, split
 from rctorch.series import Periodic, read_controls, read_recordings
@@ -20,6 +19,7 @@ from rctorch.series import Periodic, read_controls, read_recordings
 Law = TypeVar("Law", bound=RateLaw)
 
 _MOST_ACROSS = 4  # rates in a printed row
+_row = partial(point_text, digits=6)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,7 +173,7 @@ class Conditions:
         if beside != pairs:
             rows = [[f"{i} to {j}", c, _rate(k, i, j)] for i, j in pairs for c, k in conditions]
             lines += ["", *text_table([["transition", name, "rate"], *rows])]
-        positions = "; ".join(_row(state, 4) for state in self.states)
+        positions = "; ".join(point_text(state) for state in self.states)
         moves = any((found.states != first.states).any() for found in self.kinetics)
         title = (
             f"Rates per unit of time at {len(self)} conditions (dt = {first.dt:g}; "
@@ -183,15 +183,9 @@ class Conditions:
         return "\n".join([title, *lines])
 
 
-def _row(values: Floats, digits: int = 6) -> str:
-    return ", ".join(f"{value:.{digits}g}" for value in values)
-
-
 def _rate(found: Kinetics, origin: int, target: int) -> str:
-    rate = one_rate(found, origin, target)
-    if np.isnan(rate.value):
-        return "not visited"
-    return str(rate) if found.expected_counts[origin, target] >= 0.5 else f"under {rate.high:.3g}"
+    rate, count = one_rate(found, origin, target), found.expected_counts[origin, target]
+    return "not visited" if np.isnan(rate.value) else rate_text(rate, count)
 
 
 def by_condition(
@@ -253,8 +247,7 @@ def by_condition(
             "X shows a single stable state, so it has no rates to compare. Record for longer, or "
             "pass n_states or states=[...] if you know that there are more."
         )
-    for doubt in dict.fromkeys(doubt for one in prepared for doubt in one.doubts):
-        warnings.warn(doubt, FitWarning, stacklevel=2)
+    warn_of(doubt for one in prepared for doubt in one.doubts)
     unnamed = [f"control {i}" for i in range(values.shape[1])] if rows.shape[1] > 1 else ["control"]
     return Conditions(
         values, names or unnamed, [replace(p.kinetics, level=level) for p in prepared]

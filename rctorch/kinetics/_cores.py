@@ -49,6 +49,7 @@ class Cores(Labeller):
     window: int = 1
     reach: float = 0.1
     hold: int = 1
+    method = "wells"
 
     def export(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,6 +1,5 @@
 """The drift and the diffusion, from the first two moments of the steps."""
 
-import warnings
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
@@ -20,7 +19,7 @@ from rctorch.kinetics._cells import (
     half_width,
     lay_grids,
 )
-from rctorch.kinetics._prepare import FitWarning
+from rctorch.kinetics._prepare import warn_of
 from rctorch.series import Periodic, Series, read_recordings, sampling_interval, short_way
 
 _FEWEST_STEPS = 30
@@ -137,8 +136,7 @@ def drift_diffusion(
             noise[i] = np.maximum(0, -np.mean(kicks[:, i] * later[:, i])) ** 0.5 * (memory[i] < 0)
         moments = np.array(steps.mean(products, level)) * steps.sizes / (steps.sizes - 1) / (2 * dt)
         diffusion[:, i, j], error[:, i, j] = diffusion[:, j, i], error[:, j, i] = moments
-    for message in _findings(grid.names, memory, relaxation, noise):
-        warnings.warn(message, FitWarning, stacklevel=2)
+    warn_of(_findings(grid.names, memory, relaxation, noise))
     centres = grid.centres[filled]
     points = centres + np.transpose([steps.mean(x, level)[0] for x in steps.offsets().T])
     intervals = (around(drift, drift_error), around(diffusion, error))

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.special import chdtrc, fdtrc
 
+from rctorch._backend import Integers
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._result import Kinetics
-from rctorch.series import Coordinates, Series
+from rctorch.series import Series
 
 _N_PARTS, _BLOCKS_PER_PART = 5, 8
-_SAMPLES = 200_000
 _LEVEL_P, _RATE_P = 0.01, 0.001
 _LEVEL_SHIFT, _RATE_RATIO = 0.25, 2.0
 
@@ -55,14 +55,10 @@ class Drift:
         return bool(self.findings)
 
 
-def find_drift(
-    series: Series, labeller: Labeller, counted: Kinetics, coordinates: Coordinates | None = None
-) -> Drift:
-    """Compare the fifths of a series, whose transitions have been ``counted``."""
-    rate, series = _rate_test(counted), series.portion(_SAMPLES)
-    series = coordinates.encode_series(series) if coordinates else series
-    n_blocks = _N_PARTS * _BLOCKS_PER_PART
-    labels, centres = labeller.loosened().labels(series), labeller.centres
+def find_drift(series: Series, labeller: Labeller, counted: Kinetics, labels: Integers) -> Drift:
+    """Compare the fifths of a compact series with these ``labels``, and of the ``counted`` rate."""
+    n_blocks, centres, loose = _N_PARTS * _BLOCKS_PER_PART, labeller.centres, labeller.loosened()
+    labels = labels if loose is labeller else loose.labels(series)
     if np.count_nonzero(labels >= 0) < 5 * n_blocks:
         return Drift()
     blocks = np.arange(series.n_samples) * n_blocks // series.n_samples
@@ -74,7 +70,7 @@ def find_drift(
             shift, p = _level_test(column, blocks[rows])
             levels.append((shift / separation, min(1.0, p * centres.size)))
     level = max(levels, key=lambda found: (found[1] < _LEVEL_P, found[0]))
-    return Drift(*map(float, level + rate))
+    return Drift(*map(float, level + _rate_test(counted)))
 
 
 def _level_test(values: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:

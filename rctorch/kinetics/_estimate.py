@@ -1,6 +1,6 @@
-"""One number with its confidence interval."""
+"""One number with its confidence interval, and how numbers are printed."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Estimate(NamedTuple):
@@ -23,8 +23,20 @@ class Estimate(NamedTuple):
     high: float
 
     def __repr__(self) -> str:
-        texts = (f"{x:,.0f}" if 999 < x < 1e9 else f"{x:.3g}" for x in self)
-        return "{} ({} to {})".format(*texts)
+        return "{} ({} to {})".format(*map(_number, self))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 999 < value < 1e9 else f"{value:.3g}"
+
+
+def rate_text(rate: Estimate, count: float) -> str:
+    """A rate that rests on no transition is only known to lie below a bound."""
+    return f"under {_number(rate.high)}" if count < 0.5 and not rate.low > rate.value else str(rate)
+
+
+def point_text(values: Any, digits: int = 4) -> str:
+    return ", ".join(f"{value:.{digits}g}" for value in values)
 
 
 def text_table(rows: list[list[str]]) -> list[str]:

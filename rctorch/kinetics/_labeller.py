@@ -1,7 +1,7 @@
 """The contract of whatever turns a series into states."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -24,6 +24,7 @@ class Labeller(ABC):
     """
 
     centres: Floats
+    method: ClassVar[str]  # as the user would ask for it
 
     @abstractmethod
     def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
@@ -43,12 +44,11 @@ class Labeller(ABC):
 
     def probabilities(self, series: Series) -> Floats:
         """``(n, K)``: each state's probability in each row; NaN where the row has no state."""
-        return np.vstack([np.eye(len(self.centres)), np.full(len(self.centres), np.nan)])[
-            self.labels(series)
-        ]
+        table = np.vstack([np.eye(len(self.centres)), np.full(len(self.centres), np.nan)])
+        return table[self.labels(series)]
 
-    def without_hum(self, series: Series) -> Series:
-        """A compact copy of ``series``, less any hum that the labeller allows for."""
+    def without_hum(self, series: Series, labels: Integers | None = None) -> Series:
+        """A compact copy of ``series``, less any hum. Known ``labels`` spare it a pass."""
         return series.compact()
 
     def bridged(self, series: Series) -> Series:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import fractional_matrix_power
 
 from rctorch._backend import WIDTH, Array, Floats, Integers, serial_blas
-from rctorch.kinetics._chain import Chain, Track, run_filter
+from rctorch.kinetics._chain import PRIOR_STEPS, Chain, Track, run_filter
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._grouping import Pooled
 from rctorch.kinetics._hum import hum_of
@@ -59,6 +59,7 @@ class Levels(Labeller):
     groups: Integers
     chain: Chain
     view: View
+    method = "levels"
 
     def export(self) -> dict[str, Any]:
         return asdict(self)
@@ -70,7 +71,7 @@ class Levels(Labeller):
         allowances = {
             f"{len(self.groups)} hidden states": len(self.groups) > len(self.centres),
             "correlated noise": np.abs(chain.weights[:, 0]).max() > 0.2,
-            "a wandering baseline": (chain.wander > 0.1 * chain.occupancy @ chain.variances).any(),
+            "a wandering baseline": chain.wanders,
             f"{len(self.view.lines)} line(s) of hum": len(self.view.lines) > 0,
             f"a filter that spans {stride} samples": stride > 1 and not self.view.is_pooled,
             f"averages of {stride} samples": self.view.is_pooled,
@@ -96,7 +97,7 @@ class Levels(Labeller):
 
     def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
         """The expected changes of level, with the chain's rates estimated anew on ``series``."""
-        grid = self.grid(coordinates.encode_series(series) if coordinates else series)
+        grid = self.grid(series, coordinates)
         track = grid.track(self.view)
         settled, information = self._settled(_thinned(track))
         reading = settled.read(track)
@@ -107,7 +108,7 @@ class Levels(Labeller):
         return Kinetics(self.centres, dwells, tally=tally, method=self.description, is_hidden=True)
 
     def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
-        grid = self.grid(coordinates.encode_series(series) if coordinates else series)
+        grid = self.grid(series, coordinates)
         return self._dwells(self.read(grid.track(self.view)), grid, series)
 
     def labels(self, series: Series) -> Integers:
@@ -118,8 +119,9 @@ class Levels(Labeller):
         found = self._by_row(series, "probabilities", found)
         return found / found.sum(axis=1, keepdims=True)
 
-    def grid(self, series: Series) -> Grid:
+    def grid(self, series: Series, coordinates: Coordinates | None = None) -> Grid:
         """The series as the chain sees it. Hum is fitted twice, the second time beside jumps."""
+        series = coordinates.encode_series(series) if coordinates else series
         grid, stride = self.view.grid(series), self.view.stride
         if not len(self.view.lines):
             return grid
@@ -127,12 +129,12 @@ class Levels(Labeller):
             labels = self.read(self.view.without_hum(grid).track(self.view)).labels
             return self.view.without_hum(grid, self.ideal(grid.spread(labels, stride)))
 
-    def without_hum(self, series: Series) -> Series:
+    def without_hum(self, series: Series, labels: Integers | None = None) -> Series:
         """A compact copy of ``series`` with the hum taken out of its columns."""
         series = series.compact()
         if not len(self.view.lines):
             return series
-        jumps = self.centres[self.labels(series)]
+        jumps = self.centres[self.labels(series) if labels is None else labels]
         grid = Grid.of(replace(series, values=series.values - jumps))
         return replace(
             series, values=series.values - hum_of(grid.series, self.view.lines)[grid.places]
@@ -179,12 +181,9 @@ class Levels(Labeller):
 
     def _with_steps(self, steps: Floats, factor: float = 1.0) -> "Levels":
         """With the rates of ``steps``, and changes of level ``factor`` times as likely."""
-        steps = (steps + 0.02 * (self.chain.transitions > 0)) * np.where(
-            self.groups[:, None] == self.groups, 1, factor
-        )
-        leaving = steps.sum(axis=1)
-        rates = {"transitions": steps / leaving[:, None], "occupancy": leaving / leaving.sum()}
-        return replace(self, chain=replace(self.chain, **rates))
+        steps = steps + PRIOR_STEPS * (self.chain.transitions > 0)
+        factors = np.where(self.groups[:, None] == self.groups, 1, factor)
+        return replace(self, chain=self.chain.with_flows(steps * factors))
 
     def _settled(self, track: Track) -> tuple["Levels", float]:
         """EM on the rates alone, and the share of a perfect count's information that they have.

@@ -1,6 +1,5 @@
 """Kinetics counted in data alone."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from rctorch._backend import Floats
 from rctorch._checks import check_number
 from rctorch.kinetics._drift import Drift
-from rctorch.kinetics._prepare import FitWarning, prepare
+from rctorch.kinetics._prepare import prepare, warn_of
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._spectra import default_block, welch
 from rctorch.series import Periodic, read_recordings, sampling_interval
@@ -82,8 +81,7 @@ def measure(
     if not isinstance(window, str):
         rule["window"] = window
     prepared = prepare(X, states, periodic, dt=dt, n_states=n_states, method=method, rule=rule)
-    for message in prepared.findings():
-        warnings.warn(message, FitWarning, stacklevel=2)
+    warn_of(prepared.findings())
     return replace(prepared.kinetics, level=level)
 
 

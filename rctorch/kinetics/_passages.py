@@ -1,6 +1,5 @@
 """Transition paths: the stretches in which a series goes from one core straight to another."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._cores import Cores
 from rctorch.kinetics._edges import CoreEdges
 from rctorch.kinetics._estimate import Estimate, text_table
-from rctorch.kinetics._prepare import FitWarning, prepare
+from rctorch.kinetics._prepare import prepare, warn_of
 from rctorch.series import Periodic, Series
 
 _CUT_SHORT = 1.05  # the weighted mean duration over the plain one
@@ -100,10 +99,8 @@ class Passages:
         return pandas.DataFrame(self._columns() | {"duration": self.durations})
 
     def _columns(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("recording", "start", "origin", "target", "weights")
-        }
+        names = ("recording", "start", "origin", "target", "weights")
+        return {name: getattr(self, name) for name in names}
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -189,20 +186,13 @@ def passages(
     origin, target, first, last = _find(series, edges)
     weights = _weights(series.lengths, last - first)
     doubts = _doubts(last - first, weights, edges.window, dt) if len(first) else prepared.findings()
-    for doubt in dict.fromkeys([*prepared.doubts, *doubts]):
-        warnings.warn(doubt, FitWarning, stacklevel=2)
+    warn_of([*prepared.doubts, *doubts])
     offsets = np.cumsum([0, *recordings.sizes])
     recording = np.searchsorted(offsets, first, side="right") - 1
     paths = [prepared.series.values[a : b + 1].copy() for a, b in zip(first, last, strict=True)]
-    about = (
-        prepared.states,
-        prepared.coordinates.periods,
-        recordings.names,
-        edges.window,
-        dt,
-        level,
-    )
-    return Passages(origin, target, recording, first - offsets[recording], weights, paths, *about)
+    each = (origin, target, recording, first - offsets[recording], weights, paths)
+    about = (prepared.states, prepared.coordinates.periods, recordings.names, edges.window)
+    return Passages(*each, *about, dt, level)
 
 
 def _weights(stretches: Integers, lengths: Integers) -> Floats:

@@ -1,5 +1,7 @@
 """From a recording as the user holds it to a series with its labeller."""
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from rctorch._backend import Floats, serial_blas
+from rctorch._backend import Floats, Integers, serial_blas
 from rctorch._checks import check_choice, check_number
 from rctorch.kinetics._chain import Chain
 from rctorch.kinetics._choice import choose_labeller, in_order
@@ -25,14 +27,15 @@ from rctorch.series import (
     Periodic,
     Recordings,
     Series,
+    one_condition,
     read_periods,
     read_recordings,
     sampling_interval,
     screen,
 )
 
-_SAMPLES_FOR_WIDTHS = 200_000
-_FEW_TRANSITIONS = 10
+_SAMPLES = 200_000  # for the widths and the drift
+_FEW_TRANSITIONS, _FEWEST_TO_DRIFT = 10, 200
 
 
 class FitWarning(UserWarning):
@@ -45,6 +48,12 @@ class FitWarning(UserWarning):
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", FitWarning)  # a doubt now stops the script
     """
+
+
+def warn_of(doubts: Iterable[str | None]) -> None:
+    """Raise each doubt once, as a ``FitWarning`` in the line that called our caller."""
+    for doubt in dict.fromkeys(filter(None, doubts)):
+        warnings.warn(doubt, FitWarning, stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,16 @@ class Prepared:
 
     @cached_property
     def drift(self) -> Drift:
-        return find_drift(self.series, self.labeller, self.kinetics, self.coordinates)
+        if self.series.controls is not None:  # conditions are meant to differ: judge the longest
+            one = replace(one_condition(self.series.compact()), controls=None)
+            return replace(self, series=one).drift if one.n_samples >= _FEWEST_TO_DRIFT else Drift()
+        part, labels = self._labelled_part
+        return find_drift(part, self.labeller, self.kinetics, labels)
+
+    @cached_property
+    def _labelled_part(self) -> tuple[Series, Integers]:
+        part = self.coordinates.encode_series(self.series.portion(_SAMPLES))
+        return part, self.labeller.labels(part)
 
     def findings(self) -> list[str]:
         """One message for each reason to doubt the rates."""
@@ -98,11 +116,8 @@ class Prepared:
         return messages
 
     def _widths(self) -> Floats:
-        part = self.coordinates.encode_series(self.series.portion(_SAMPLES_FOR_WIDTHS))
-        labels, values = (
-            self.labeller.labels(part),
-            self.coordinates.decode(self.labeller.without_hum(part).values),
-        )
+        part, labels = self._labelled_part
+        values = self.coordinates.decode(self.labeller.without_hum(part, labels).values)
         offsets = self.coordinates.difference(values, self.states[labels])
         own = (offsets[labels == state] for state in range(len(self.states)))
         return np.array([x.std(axis=0) if len(x) else np.full(x.shape[1], np.nan) for x in own])
@@ -112,12 +127,12 @@ def prepare(
     X: Any,
     states: Any = None,
     periodic: Periodic = None,
+    standardise: bool = True,
     *,
     dt: float | str = "auto",
     n_states: int | str = "auto",
     method: str = "auto",
     rule: dict[str, Any] | None = None,
-    standardise: bool = True,
 ) -> Prepared:
     """Read and screen ``X``, which may be ``Recordings`` already, and choose its labeller.
 

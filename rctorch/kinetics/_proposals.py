@@ -98,11 +98,7 @@ def merge_costs(fit: Fit) -> tuple[Floats, Integers]:
 def merged(chain: Chain, groups: Integers) -> Chain:
     """The chain in which the states of each group are one."""
     levels, variances, flows = Pooled.of(chain, np.unique(groups, return_inverse=True)[1])
-    occupancy = flows.sum(axis=1)
-    transitions = flows / occupancy[:, None]
-    return replace(
-        chain, levels=levels, variances=variances, transitions=transitions, occupancy=occupancy
-    )
+    return chain.with_flows(flows, levels=levels, variances=variances)
 
 
 def _doubled(chain: Chain) -> tuple[Chain, Integers, Integers]:
@@ -130,9 +126,8 @@ def _with_lifetimes(chain: Chain, originals: Integers, copies: Integers, factor:
     exits[originals, copies] = exits[copies, originals] = 0.1 * leaving[originals]
     leaving[originals] /= factor
     leaving[copies] *= factor
-    exits *= (leaving / (1 + leaving * (factor > 1)) / (exits.sum(axis=1) + 1e-300)).clip(max=1e3)[
-        :, None
-    ]
+    factors = leaving / (1 + leaving * (factor > 1)) / (exits.sum(axis=1) + 1e-300)
+    exits *= factors.clip(max=1e3)[:, None]
     exits /= np.maximum(1, exits.sum(axis=1, keepdims=True) / 0.95)
     return replace(chain, transitions=exits + np.diag(1 - exits.sum(axis=1)))
 
@@ -158,13 +153,8 @@ def extended(chain: Chain, levels: Floats, dwell: float = 2) -> Chain:
     flows = np.pad(chain.occupancy[:, None] * chain.transitions, (0, len(levels))) + 1e-9
     flows[new, nearest] = flows[nearest, new] = 0.02 * chain.occupancy[nearest] / dwell
     flows[new, new] = flows[new, nearest] * (dwell - 1)
-    return replace(
-        chain,
-        levels=np.vstack([chain.levels, levels]),
-        variances=np.vstack([chain.variances, chain.variances[nearest]]),
-        transitions=flows / flows.sum(axis=1, keepdims=True),
-        occupancy=flows.sum(axis=1) / flows.sum(),
-    )
+    variances = np.vstack([chain.variances, chain.variances[nearest]])
+    return chain.with_flows(flows, levels=np.vstack([chain.levels, levels]), variances=variances)
 
 
 def with_unexplained(chain: Chain, track: Track, dwell: int) -> Chain:

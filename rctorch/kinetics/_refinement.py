@@ -125,14 +125,9 @@ def varied_portion(series: Series, at_most: int) -> Series:
         return whole
     size = at_most // _N_PIECES
     starts = np.linspace(0, whole.n_samples - size, -(-whole.n_samples // size)).astype(np.int64)
-    traits = []
-    for start in starts:
-        means = (
-            whole.values[start : start + size // 8 * 8].reshape(-1, 8, whole.n_columns).mean(axis=1)
-        )
-        traits.append(
-            np.r_[means.mean(axis=0), means.std(axis=0), means.min(axis=0), means.max(axis=0)]
-        )
+    blocks = (whole.values[start : start + size // 8 * 8] for start in starts)
+    means = (block.reshape(-1, 8, whole.n_columns).mean(axis=1) for block in blocks)
+    traits = [np.r_[own.mean(0), own.std(0), own.min(0), own.max(0)] for own in means]
     distances = cdist(traits, traits)
     chosen = [int(distances.sum(axis=1).argmin())]
     while len(chosen) < _N_PIECES:
@@ -140,6 +135,4 @@ def varied_portion(series: Series, at_most: int) -> Series:
     inside = np.zeros(whole.n_samples + 1, bool)
     for start in starts[chosen]:
         inside[start : start + size] = True
-    bounds = np.flatnonzero(np.diff(inside, prepend=False)).reshape(-1, 2)
-    pieces = [whole.between(start, stop).segments for start, stop in bounds]
-    return replace(whole, segments=np.concatenate(pieces)).compact()
+    return whole.pieces(np.flatnonzero(np.diff(inside, prepend=False)).reshape(-1, 2))

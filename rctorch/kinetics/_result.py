@@ -85,9 +85,7 @@ class Kinetics:
     @cached_property
     def counts(self) -> Integers:
         """``(K, K)``: the idealised trace's transitions from each state to each other."""
-        n_states, done = len(self.states), self.dwells.next_state >= 0
-        pairs = self.dwells.state[done] * n_states + self.dwells.next_state[done]
-        return np.bincount(pairs, minlength=n_states**2).reshape(n_states, n_states)
+        return Tally.of(self.dwells, len(self.states)).transitions[0].astype(np.int64)
 
     @property
     def n_transitions(self) -> int:
@@ -158,7 +156,7 @@ class Kinetics:
         if "rates" in self.intervals:
             return self.intervals["rates"]
         counts, steps, _ = self._tally
-        bounds = self._interval(counts, steps[:, :, None], self._dwell_dispersion[:, None])
+        bounds = self._interval(counts, steps[:, :, None], self.dwell_dispersion[:, None])
         if self.is_hidden:
             indirect = double_steps(self.dt * self.rates.clip(0)) / self.dt
             bounds[..., 0] = (bounds[..., 0] - indirect).clip(0)
@@ -171,7 +169,7 @@ class Kinetics:
         if "mean_dwell" in self.intervals:
             return self.intervals["mean_dwell"]
         counts, steps, _ = self._tally
-        bounds = self._interval(counts.sum(axis=2), steps, self._dwell_dispersion)
+        bounds = self._interval(counts.sum(axis=2), steps, self.dwell_dispersion)
         return ratio(1, bounds[:, ::-1])
 
     def dwell_times(self, state: int | None = None, to: int | None = None) -> Floats:
@@ -279,7 +277,7 @@ class Kinetics:
         return self.dwells.length[chosen], self.dwells.next_state[chosen] >= 0
 
     @cached_property
-    def _dwell_dispersion(self) -> Floats:
+    def dwell_dispersion(self) -> Floats:
         """Each state's squared coefficient of variation of dwells, and at least 1."""
         whole = [self.dwell_times(state) for state in range(len(self.states))]
         return np.array([max(1, t.var(ddof=1) / t.mean() ** 2) if len(t) > 2 else 1 for t in whole])
@@ -299,7 +297,7 @@ class Kinetics:
             self.counts[np.ix_(left, left)] / exits[left, None],
         )
         relative = self.mean_dwell[left] / (share @ self.mean_dwell[left])
-        within = share @ (self._dwell_dispersion[left] * relative**2)
+        within = share @ (self.dwell_dispersion[left] * relative**2)
         surplus = 1 - relative
         ahead = np.linalg.lstsq(np.eye(len(share)) - jumps + share, surplus)[0]
         return float(max(1.0, within + share @ (surplus * (2 * ahead - surplus))))

@@ -10,15 +10,16 @@ from scipy.cluster.vq import vq
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
 
-from rctorch._backend import Array, Floats
+from rctorch._backend import Array, Floats, Mask
 from rctorch.kinetics._choice import in_order
-from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._prepare import Prepared
-from rctorch.series import Coordinates, Recordings, Series
+from rctorch.series import Coordinates, Recordings, Series, changes_in
 
 _MOST_CONDITIONS, _RAMP_BINS = 100, 8
 _SHORTEST_STAY = 100  # samples between changes of condition, each of which may lose a transition
 _N_CHECKED = 5
+_STRAIGHTER = 10**0.5
 # How far a state may move, beside the distance to the next, and still be counted in one place.
 _TOLERATED = {"wells": 0.2, "levels": 0.05}
 
@@ -58,8 +59,7 @@ def split(series: Series, controls: Floats) -> tuple[Floats, list[Series]]:
 
 def _pieces(series: Series, conditions: Array) -> Series:
     """Cut wherever the row of ``conditions`` changes. Pieces still know their recording."""
-    changes = np.diff(conditions, axis=0).any(axis=1)
-    breaks = np.append(np.flatnonzero(changes) + 1, series.segments[:, 0])
+    breaks = np.append(changes_in(conditions), series.segments[:, 0])
     segments = Series.from_breaks(series.values, breaks).segments
     if len(segments) > len(series.segments):
         series = series.only(np.ones(len(series.values), bool))
@@ -80,8 +80,7 @@ def share_states(
 ) -> list[Prepared]:
     """Each of ``parts`` with its labeller, so that a state's number means the same in all.
 
-    Single conditions say whether these are levels or wells, because a mixture of conditions looks
-    like a hidden chain even where each is smooth. They also show whether the states move.
+    Single conditions say whether these are levels or wells, and whether the states move.
     """
 
     def alone(index: int, **request: Any) -> Prepared:
@@ -98,40 +97,38 @@ def share_states(
     checked = np.unique(np.linspace(0, len(parts) - 1, _N_CHECKED).round().astype(int)).tolist()
     is_settled = states is not None and method != "auto"
     seen = [] if is_settled else [found for index in checked if (found := own(index))]
-    votes = [_method(found) for found in seen]
-    agreed = next((vote for vote in votes if 2 * votes.count(vote) > len(votes)), method)
-    pooled = prepare(recordings, states, method=agreed)
+    pooled = prepare(recordings, states, method=agreed_method([p.labeller for p in seen], method))
     if states is not None or len(seen) < 2 or _stay_in_place(pooled, seen):
         return [replace(pooled, series=part) for part in parts]
     every = {index: found for index in range(len(parts)) if (found := own(index))}
     return _followed(every, values, pooled.coordinates, alone)
 
 
-def _across_a_reversal(whole: dict[int, Prepared], values: Floats) -> dict[int, Prepared]:
-    """Turn the order round beyond the value at which the states cross, if that straightens them.
+def agreed_method(labellers: list[Labeller], otherwise: str) -> str:
+    """The method of most of the single conditions that show several states.
 
-    An open channel's current does that at its reversal potential.
+    A mixture of conditions looks like a hidden chain even where each is smooth, so they vote.
     """
-    if len(whole) < 3 or values.shape[1] > 1:
-        return whole
-    controls, states = values[list(whole), 0], np.array([found.states for found in whole.values()])
+    votes = [labeller.method for labeller in labellers if len(labeller.centres) > 1]
+    return next((vote for vote in votes if 2 * votes.count(vote) > len(votes)), otherwise)
 
-    def crookedness(cut: float) -> float:
-        turned = np.where((controls > cut)[:, None, None], states[:, ::-1], states)
-        return float(np.polyfit(controls, turned.reshape(len(states), -1), 1, full=True)[1].sum())
 
-    cut = min(controls, key=crookedness)
-    if crookedness(cut) >= crookedness(np.inf) / 10:
-        return whole
-    backwards = np.arange(states.shape[1])[::-1]
-    return {
-        index: replace(
-            found, labeller=in_order(found.labeller, backwards), states=found.states[::-1]
-        )
-        if values[index, 0] > cut
-        else found
-        for index, found in whole.items()
-    }
+def beyond_reversal(controls: Floats, positions: Floats, least: float = 0.0) -> Mask:
+    """The conditions in which the states have crossed, as currents do at a reversal potential.
+
+    ``controls`` are ``(C, k)``, and ``positions`` ``(C, K, d)`` in order. They have crossed if
+    turning that order round straightens lines that were crooked by over ``least``.
+    """
+    terms, none = np.insert(controls, 0, 1, axis=1), np.zeros(len(controls), bool)
+
+    def misfit(turned: Mask) -> float:
+        points = np.where(turned[:, None, None], positions[:, ::-1], positions)
+        points = points.reshape(len(points), -1)
+        return float((points - terms @ np.linalg.lstsq(terms, points)[0]).std())
+
+    best = min((column > cut for column in controls.T for cut in column), key=misfit)
+    is_clear = len(terms) > terms.shape[1] and misfit(none) > max(_STRAIGHTER * misfit(best), least)
+    return best if is_clear else none
 
 
 def _followed(
@@ -145,12 +142,15 @@ def _followed(
     Where a condition shows another number of states than most do, its states are placed on straight
     lines through those of the others.
     """
-    kinds = [(len(found.states), _method(found)) for found in every.values()]
+    kinds = [(len(found.states), found.labeller.method) for found in every.values()]
     usual = max(kinds, key=lambda kind: (kinds.count(kind), kind))
     whole = {
         i: found for (i, found), kind in zip(every.items(), kinds, strict=True) if kind == usual
     }
-    whole = _across_a_reversal(whole, values)
+    crossed = beyond_reversal(values[list(whole)], np.array([p.states for p in whole.values()]))
+    for index in np.compress(crossed, list(whole)).tolist():
+        labeller = in_order(whole[index].labeller, np.arange(usual[0])[::-1])
+        whole[index] = replace(whole[index], labeller=labeller, states=whole[index].states[::-1])
     offsets = values - values[list(whole)].mean(axis=0)
     centres = np.array([coordinates.encode(found.states) for found in whole.values()])
     changes = (centres - centres.mean(axis=0)).reshape(len(whole), -1)
@@ -160,10 +160,6 @@ def _followed(
         whole.get(index) or alone(index, states=coordinates.decode(line), method=usual[1])
         for index, line in enumerate(lines)
     ]
-
-
-def _method(found: Prepared) -> str:
-    return "wells" if isinstance(found.labeller, Cores) else "levels"
 
 
 def _stay_in_place(pooled: Prepared, seen: list[Prepared]) -> bool:
@@ -182,7 +178,7 @@ def _stay_in_place(pooled: Prepared, seen: list[Prepared]) -> bool:
         links[nearest[0], nearest] = 1
         gaps.append(pdist(centres).min())
         if len(set(nearest)) == len(nearest):  # else it has a state too rare for the pool
-            strays.append(distances.max() / gaps[-1] / _TOLERATED[_method(found)])
+            strays.append(distances.max() / gaps[-1] / _TOLERATED[found.labeller.method])
     visited = links.any(axis=0)
     is_connected = connected_components(links[np.ix_(visited, visited)], directed=False)[0] == 1
     is_split = pdist(shared).min() < min(gaps) / 2

@@ -1,10 +1,11 @@
 """Kinetics as columns, and as text."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rctorch._backend import Floats
+from rctorch.kinetics._estimate import Estimate, point_text, rate_text, text_table
 
 if TYPE_CHECKING:
     from rctorch.kinetics._result import Kinetics
@@ -29,41 +30,27 @@ def text_of(kinetics: "Kinetics") -> str:
     """A line with the rate, a line with the method, and a row for each state."""
     k, states = kinetics, range(len(kinetics.states))
     if len(states) == 1:
-        return f"One state, at {_point(k.states[0])}: there is no transition to give a rate for."
+        return (
+            f"One state, at {point_text(k.states[0])}: there is no transition to give a rate for."
+        )
     rates, intervals = k.rates, k.rates_interval
     rows = [
         ["state", "position", "width", "occupancy", "mean dwell", *(f"rate to {j}" for j in states)]
     ]
     for i in states:
-        width = "" if k.widths is None else _point(k.widths[i], 2)
-        dwell = _bracket(k.mean_dwell[i], k.mean_dwell_interval[i])
-        exits = [
-            "" if i == j else _bracket(rates[i, j], intervals[i, j], k.expected_counts[i, j])
-            for j in states
-        ]
-        rows.append([str(i), _point(k.states[i]), width, f"{k.occupancy[i]:.3f}", dwell, *exits])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        width = "" if k.widths is None else point_text(k.widths[i], 2)
+        dwell = str(Estimate(k.mean_dwell[i], *k.mean_dwell_interval[i]))
+        exits = [Estimate(rates[i, j], *intervals[i, j]) for j in states]
+        texts = ["" if i == j else rate_text(exits[j], k.expected_counts[i, j]) for j in states]
+        rows.append(
+            [str(i), point_text(k.states[i]), width, f"{k.occupancy[i]:.3f}", dwell, *texts]
+        )
     total = k.expected_counts.sum()
     source = "the model" if k.intervals else f"{k.n_transitions:,} transitions"
     if not k.intervals and total > 1.01 * k.n_transitions + 1:
         source += f" and about {total - k.n_transitions:,.0f} too brief to see"
+    rate = rate_text(Estimate(k.rate, *k.rate_interval), total)
     title = (
-        f"Rate {_bracket(k.rate, k.rate_interval, total)} per unit of time, from {source} "
-        f"(dt = {k.dt:g}; {100 * k.level:g}% intervals)"
+        f"Rate {rate} per unit of time, from {source} (dt = {k.dt:g}; {100 * k.level:g}% intervals)"
     )
-    return "\n".join([title, f"Found by {k.method}", *table])
-
-
-def _point(values: Any, digits: int = 4) -> str:
-    return ", ".join(f"{x:.{digits}g}" for x in values)
-
-
-def _bracket(value: float, bounds: Any, count: float = np.inf) -> str:
-    """A rate that rests on no transition is only known to lie below a bound."""
-    value_text, low, high = (f"{x:,.0f}" if 999 < x < 1e9 else f"{x:.3g}" for x in (value, *bounds))
-    return (
-        f"under {high}"
-        if count < 0.5 and not bounds[0] > value
-        else f"{value_text} ({low} to {high})"
-    )
+    return "\n".join([title, f"Found by {k.method}", *text_table(rows)])

@@ -1,6 +1,6 @@
 """Recordings as users hold them, turned into one array with its gap-free stretches."""
 
-from rctorch.series._controls import Controls, conditions, one_condition, read_controls
+from rctorch.series._controls import Controls, changes_in, conditions, one_condition, read_controls
 from rctorch.series._coordinates import Coordinates, Periodic, read_periods, short_way
 from rctorch.series._reading import Recordings, holds_recordings, read_recordings
 from rctorch.series._screening import screen
@@ -15,6 +15,7 @@ __all__ = [
     "Periodic",
     "Recordings",
     "Series",
+    "changes_in",
     "conditions",
     "holds_recordings",
     "one_condition",

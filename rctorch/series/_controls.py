@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
-from rctorch._backend import Floats, to_host
+from rctorch._backend import Array, Floats, Integers, to_host
 from rctorch.series._reading import Recordings
 from rctorch.series._series import Series
 
@@ -38,12 +38,16 @@ def read_controls(
     return values, names
 
 
+def changes_in(controls: Array) -> Integers:
+    """The rows of ``(n, k)`` that differ from the row before."""
+    return np.flatnonzero(np.diff(controls, axis=0).any(axis=1)) + 1
+
+
 def one_condition(series: Series) -> Series:
     """The longest part of a compact series over which its controls, if any, stay the same."""
     if series.controls is None:
         return series
-    changes = np.flatnonzero(np.diff(series.controls, axis=0).any(axis=1)) + 1
-    edges = np.r_[0, changes, len(series.values)]
+    edges = np.r_[0, changes_in(series.controls), len(series.values)]
     longest = np.diff(edges).argmax()
     return series.between(*edges[longest : longest + 2])
 
@@ -53,8 +57,7 @@ def conditions(series: Series) -> list[Series]:
     series = series.compact()
     controls = np.asarray(series.controls, np.float64)
     starts = np.union1d(series.segments[:, 0], np.arange(0, len(controls), _BLOCK))
-    changes = np.flatnonzero(np.diff(controls, axis=0).any(axis=1)) + 1
-    if len(changes) < len(starts):  # steps, and no ramp
+    if len(changes := changes_in(controls)) < len(starts):  # steps, and no ramp
         starts = np.union1d(series.segments[:, 0], changes)
     sizes = np.diff(starts, append=len(controls))
     means = (np.add.reduceat(controls, starts) / sizes[:, None]).round(9)

@@ -1,5 +1,6 @@
 """One array of samples, with the stretches in which time runs unbroken."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -157,8 +158,12 @@ class Series:
             return whole
         size = at_most // _PORTION_PIECES
         starts = np.linspace(0, whole.n_samples - size, _PORTION_PIECES).astype(np.int64)
-        pieces = [whole.between(start, start + size).segments for start in starts]
-        return replace(whole, segments=np.concatenate(pieces)).compact()
+        return whole.pieces((start, start + size) for start in starts)
+
+    def pieces(self, bounds: Iterable[Any]) -> "Series":
+        """A compact series of the rows between each of these starts and stops."""
+        segments = [self.between(start, stop).segments for start, stop in bounds]
+        return replace(self, segments=np.concatenate(segments)).compact()
 
     def averaged(self, window: int) -> "Series":
         """The centred moving average, wherever a whole window fits within a stretch."""

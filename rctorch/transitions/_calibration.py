@@ -10,6 +10,7 @@ from rctorch.kinetics import Kinetics, Labeller
 from rctorch.series import Series
 from rctorch.transitions._comparison import Reference, log_rate_ratios
 from rctorch.transitions._model import TransitionModel
+from rctorch.transitions._regression import Regression
 
 _MOST_ROUNDS = 5
 # Standard errors within which a model is left alone. One with no memory has less to get wrong.
@@ -18,15 +19,15 @@ _CLOSE_ENOUGH = 0.3
 
 
 def reweight_transitions(
-    model: TransitionModel, series: Series, rows: Integers, reference: Reference, seed: int
+    model: TransitionModel, regression: Regression, reference: Reference, seed: int
 ) -> tuple[TransitionModel, Series]:
     """Draw the residuals that lead from state ``i`` to ``j`` more or less often than the rest.
 
     Those are the residuals of the recorded passages. They are a small share of the regressed
-    ``rows``, so each rate moves while the noise within the states stays as it is. Returns the model
+    rows, so each rate moves while the noise within the states stays as it is. Returns the model
     and its paths.
     """
-    passages = cache(lambda: _passages(series, reference.labeller)[rows])
+    passages = cache(lambda: _passages(regression.series, reference.labeller)[regression.rows])
 
     def adjusted(knobs: Floats) -> TransitionModel:
         return model.with_noise(model.loop.noise.reweighted(np.exp(knobs.ravel()[passages()])))

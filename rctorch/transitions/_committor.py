@@ -16,11 +16,7 @@ from rctorch.transitions._design import Design
 from rctorch.transitions._settings import TransitionSettings
 
 _N_PATHS = 32
-_LONGER, _FEWEST_STEPS, _MOST_VALUES = (
-    50,
-    2**19,
-    2**22,
-)  # stationary paths, beside the training data
+_LONGER, _FEWEST_STEPS, _MOST_VALUES = 50, 2**19, 2**22  # of paths, beside the training data
 _WIDTH = 1 / 40  # of a neighbourhood, as a share of the distance between the closest states
 _NEIGHBOURS, _POINTS_AT_ONCE = 32, 4096
 _ENOUGH_VISITS = 200

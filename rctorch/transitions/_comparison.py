@@ -119,11 +119,10 @@ class Comparison:
         slowness = max(1, (len(self.dwell_ratios) - 1) / 2)  # to cross a long row of states
         allowed = max(0.15, 1.2 * slowness / max(self.n_transitions, 4) ** 0.5)
         step = abs(np.log(self.step_ratio))
+        distance, decibels = self.distribution, self.spectrum
         return criteria | {
-            f"the distribution is off by {self.distribution:.2f} deviations": self.distribution
-            / allowed,
-            f"the spectrum is off by {self.spectrum:.1f} dB": self.spectrum
-            / max(1.5, self.spectrum_error),
+            f"the distribution is off by {distance:.2f} deviations": distance / allowed,
+            f"the spectrum is off by {decibels:.1f} dB": decibels / max(1.5, self.spectrum_error),
             f"the step-to-step deviation is off by {self.step_ratio - 1:+.0%}": step / 0.1,
             f"{self.at_limit:.1%} of samples touch the range limit": self.at_limit / 0.02,
             "the rates depend on the controls in another way": self.trend,
@@ -235,9 +234,6 @@ def log_rate_ratios(
     longer = generated.time_in_state.sum() / (data.time_in_state.sum() + 1) + 1e-3
     dispersion: Any = data.dispersion if axis is None else 1.0
     if axis == 1 and data.is_hidden:  # a level may hold hidden states of very unlike dwells
-        dwells = [data.dwell_times(state) for state in range(len(data.states))]
-        dispersion = np.array(
-            [max(1, t.var() / t.mean() ** 2) if len(t) > 2 else 1 for t in dwells]
-        )
+        dispersion = data.dwell_dispersion
     dispersion = dispersion / data.information
     return ratio, np.sqrt(dispersion * (1 + 1 / max(longer, 0.25)) / count)

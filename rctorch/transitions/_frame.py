@@ -7,8 +7,8 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist
 
-from rctorch._backend import Floats, Integers, Mask, serial_blas
-from rctorch.kinetics import Levels, Request, choose_labeller
+from rctorch._backend import Floats, Integers, serial_blas
+from rctorch.kinetics import Labeller, Request, agreed_method, beyond_reversal, choose_labeller
 from rctorch.series import Coordinates, Series, conditions
 from rctorch.transitions._steered import level_labels
 
@@ -51,14 +51,11 @@ class _Group(NamedTuple):
     labels: Integers
     n_states: int
     least_movement: float
-    has_levels: bool
+    labeller: Labeller
 
 
 def survey(series: Series, periods: Floats, method: str) -> tuple[Frame | None, str]:
-    """Label each condition of a series apart, to find its frame and whether it has levels or wells.
-
-    Pooled, unlike conditions would look like the states of a hidden chain, so they vote instead.
-    """
+    """Label each condition apart, to find the frame and whether the states are levels or wells."""
     coordinates = Coordinates.fit(series, periods)
     parts = (part.portion(_SAMPLES_PER_GROUP) for part in conditions(series))
     groups = [
@@ -66,8 +63,7 @@ def survey(series: Series, periods: Floats, method: str) -> tuple[Frame | None, 
         for part in parts
         if part.n_samples >= _FEWEST_SAMPLES and np.ptp(part.extremes, axis=0).any()
     ]
-    if votes := [group.has_levels for group in groups if group.n_states > 1]:
-        method = "levels" if np.mean(votes) > 0.5 else "wells"
+    method = agreed_method([group.labeller for group in groups], method)
     return None if periods.any() else _find_frame(groups, coordinates), method
 
 
@@ -111,21 +107,9 @@ def _find_frame(groups: list[_Group], coordinates: Coordinates) -> Frame | None:
 def _refuse_reversal(groups: list[_Group]) -> None:
     """No frame holds states that pass through each other, as currents do at a reversal voltage."""
     controls = np.array([group.controls.mean(axis=0) for group in groups])
-    terms = np.insert(controls, 0, 1, axis=1)
-    positions = np.array(
-        [[g.values[g.labels == state].mean(axis=0) for state in range(g.n_states)] for g in groups]
-    )
-
-    def misfit(swapped: Mask) -> float:
-        """Of straight lines through each state's positions."""
-        points = np.where(swapped[:, None, None], positions[:, ::-1], positions).reshape(
-            len(groups), -1
-        )
-        return float((points - terms @ np.linalg.lstsq(terms, points)[0]).std())
-
-    in_order = misfit(np.zeros(len(groups), bool))
-    best = min(misfit(column < cut) for column in controls.T for cut in column)
-    if in_order > max(4 * best, np.median([group.least_movement for group in groups])):
+    positions = [[g.values[g.labels == i].mean(axis=0) for i in range(g.n_states)] for g in groups]
+    least = float(np.median([group.least_movement for group in groups]))
+    if beyond_reversal(controls, np.array(positions), least).any():
         raise ValueError(
             "The states change their order as the controls change, like a current that reverses. "
             "Fit each side of the reversal apart, or flip the sign of the recordings on one side."
@@ -136,20 +120,13 @@ def _labelled(part: Series, circles: list[int], method: str) -> _Group:
     with serial_blas():
         labeller = choose_labeller(part, circles, Request(method)).labeller
     labels = level_labels(part, labeller)
-    if isinstance(labeller, Levels):
+    if labeller.method == "levels":
         least = _OF_WIDTH * (part.values - labeller.centres[labels]).std()
     else:
         least = _OF_SEPARATION * pdist(labeller.centres).min(initial=np.inf)
     column = labeller.centres[:, np.ptp(labeller.centres, axis=0).argmax()]
     seen, ranks = np.unique(column[labels], return_inverse=True)
-    return _Group(
-        part.values,
-        np.asarray(part.controls),
-        ranks,
-        len(seen),
-        float(least),
-        isinstance(labeller, Levels),
-    )
+    return _Group(part.values, np.asarray(part.controls), ranks, len(seen), float(least), labeller)
 
 
 def _fitted(groups: list[_Group]) -> Frame:

@@ -96,10 +96,8 @@ class Bootstrap:
             distance = _log_rates(generated) - _log_rates(counted)
             bias = (distance**2 - (2 * scale) ** 2 * (models - counts).var(axis=0)).clip(0)
         else:  # the error elsewhere owes less to the count, so that can only widen it
-            scale, bias = (
-                np.fmax(np.nan_to_num(scale, posinf=0), np.sqrt(size / max(size, n_samples))),
-                0,
-            )
+            least, bias = np.sqrt(size / max(size, n_samples)), 0
+            scale = np.fmax(np.nan_to_num(scale, posinf=0), least)
         return np.sqrt(scale**2 * variance + bias + 1 / _events(generated)[0])
 
 

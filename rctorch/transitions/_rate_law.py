@@ -108,10 +108,7 @@ class ChanceLaw(NamedTuple):
             np.concatenate([self.coefficients[None], draws]), self.bends, controls
         )
         shares = occupancy_of(chances)
-        flows, tails = (
-            shares[..., None] * chances,
-            [(1 - counted.level) / 2, (1 + counted.level) / 2],
-        )
+        flows, tails = shares[..., None] * chances, (1 + counted.level * np.array([-1, 1])) / 2
 
         def bounds(values: Floats) -> Floats:
             return np.moveaxis(np.quantile(values[1:], tails, axis=0), 0, -1) / counted.dt

@@ -21,6 +21,7 @@ from rctorch.series import Series
 from rctorch.transitions._driving import DrivenSeries, read_out, take_rows
 from rctorch.transitions._response import ControlResponse, fit_push, fit_warming
 from rctorch.transitions._settings import TransitionSettings, is_auto
+from rctorch.transitions._wiring import draw_reservoir
 
 GRID = 2.0**-18
 _N_FOLDS = 5
@@ -45,7 +46,7 @@ def is_smooth(series: Series) -> bool:
     return bool((steps.differenced().samples().std(axis=0) < steps.samples().std(axis=0)).any())
 
 
-def dithered(series: Series, size: float, seed: int) -> Series:
+def _dithered(series: Series, size: float, seed: int) -> Series:
     """With white noise of ``size`` deviations of a step, within the same range.
 
     A filtered signal has no power at high frequencies, so a regression may amplify those without
@@ -56,6 +57,21 @@ def dithered(series: Series, size: float, seed: int) -> Series:
     noise = np.random.default_rng([seed, 2]).standard_normal(series.values.shape)
     noise *= size * series.differenced().samples().std(axis=0)
     return on_grid(replace(series, values=(series.values + noise).clip(*series.extremes)))
+
+
+def regress(
+    series: Series,
+    settings: TransitionSettings,
+    circles: list[int],
+    seed: int,
+    device: torch.device,
+) -> tuple["Regression", TransitionSettings]:
+    """Draw a reservoir, drive it with the series, and settle the ridge and the memory."""
+    if not is_auto(settings.leak_rate):
+        settings = settings.filled(memory=1.0)
+    reservoir = draw_reservoir(series, settings, seed, device)
+    regression = Regression(_dithered(series, settings.dither, seed), reservoir, settings, circles)
+    return regression, regression.choose(settings)
 
 
 class Regression:
@@ -85,9 +101,8 @@ class Regression:
 
     def _used(self, block: slice) -> slice | Tensor:
         """The rows of ``block`` that are regressed, counted from its start."""
-        rows = (
-            self.rows[slice(*np.searchsorted(self.rows, [block.start, block.stop]))] - block.start
-        )
+        first, stop = np.searchsorted(self.rows, [block.start, block.stop])
+        rows = self.rows[first:stop] - block.start
         if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
             return slice(int(rows[0]), int(rows[-1]) + 1)
         return torch.from_numpy(rows).to(self.reservoir.bias.device)

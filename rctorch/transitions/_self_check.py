@@ -14,11 +14,11 @@ from rctorch.transitions._calibration import reweight_transitions, scale_noise
 from rctorch.transitions._comparison import Comparison, Reference
 from rctorch.transitions._contract import PathModel
 from rctorch.transitions._model import TransitionModel
-from rctorch.transitions._regression import Regression, dithered, is_smooth
+from rctorch.transitions._regression import is_smooth, regress
 from rctorch.transitions._settings import TransitionSettings, is_auto
 from rctorch.transitions._steered import SteeredModel
 from rctorch.transitions._steering import learn_steered
-from rctorch.transitions._wiring import draw_reservoir, with_scalings
+from rctorch.transitions._wiring import with_scalings
 
 FEWEST_TO_CHECK = 200
 _SEARCH_SAMPLES = 200_000
@@ -98,11 +98,8 @@ class Learner:
         alone = Fit(model, settings, found)
         # The paths' own rates are uncertain, by about half the data's error, which counts too.
         rate = abs(np.log(found.rate_ratio)) + found.rate_error / 2
-        if (
-            alone.passes
-            and rate < _CLOSE_RATE
-            and np.abs(np.log(found.dwell_ratios)).max() < _CLOSE_DWELL
-        ):
+        dwell = np.abs(np.log(found.dwell_ratios)).max()
+        if alone.passes and rate < _CLOSE_RATE and dwell < _CLOSE_DWELL:
             return alone
         steered = self._steered(given, reference)
         # Slow passages are what the reservoir makes well, and a chain of jumps does not.
@@ -118,12 +115,7 @@ class Learner:
     def attempt(self, settings: TransitionSettings, reference: Reference | None) -> Fit:
         """One regression; with a reference, also the calibration of its rates and a comparison."""
         settings = with_scalings(settings, self.series.n_columns)
-        if not is_auto(settings.leak_rate):
-            settings = settings.filled(memory=1.0)
-        reservoir = draw_reservoir(settings, self.series, self.seed, self.device)
-        series = dithered(self.series, settings.dither, self.seed)
-        regression = Regression(series, reservoir, settings, self.circles)
-        settings = regression.choose(settings)
+        regression, settings = regress(self.series, settings, self.circles, self.seed, self.device)
         model = TransitionModel(*regression.solve(settings))
         if model.response:
             dwell = int(self.counted.time_in_state.sum()) // max(1, self.counted.n_transitions)
@@ -135,8 +127,7 @@ class Learner:
         elif settings.noise == "pooled":
             model, paths = scale_noise(model, reference, self.seed)
         else:
-            rows = regression.rows
-            model, paths = reweight_transitions(model, series, rows, reference, self.seed)
+            model, paths = reweight_transitions(model, regression, reference, self.seed)
         return Fit(model, settings, reference.compare(model, paths))
 
 

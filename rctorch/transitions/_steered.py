@@ -141,11 +141,8 @@ class SteeredModel(PathModel):
         for first in range(0, n_steps, block):
             size = min(block, n_steps - first)
             words = self._words(n_paths, seed, first, size)
-            ahead = (
-                self._walk(hidden, words, controls, first)
-                if noisy
-                else hidden[:, None].expand(-1, size)
-            )
+            staying = hidden[:, None].expand(-1, size)
+            ahead = self._walk(hidden, words, controls, first) if noisy else staying
             levels = torch.cat([recent[:, 1:], self.groups[ahead]], dim=1)
             forcing = None
             if noisy:
@@ -218,15 +215,12 @@ class SteeredModel(PathModel):
         history, groups = history[-_HISTORY:], self.groups.numpy(force=True)
         positions, series = self.positions.numpy(force=True), Series.from_paths(history[None])
         labels = level_labels(series, self.labeller)
-        now = np.nan_to_num(self.labeller.probabilities(series)[-1]) + 1e-9 * (
-            np.arange(len(positions)) == labels[-1]
-        )
+        now = np.nan_to_num(self.labeller.probabilities(series)[-1])
+        now[labels[-1]] += 1e-9
         last = None if controls is None else torch.tensor(controls[-1:])
         steps = np.diff(self._ladders(last, 0, 1)[0, 0].numpy(force=True), prepend=0)
         shares = self.occupancy.numpy(force=True) + 1e-12
-        for level in (
-            labels if len(groups) > len(positions) else []
-        ):  # a long dwell is a slow state's
+        for level in labels if len(groups) > len(positions) else []:  # long dwells tell slow states
             shares = (shares @ steps + 1e-12) * (groups == level) + 1e-15
             shares /= shares.sum()
         shares = shares @ steps + 1e-12
@@ -243,9 +237,7 @@ class SteeredModel(PathModel):
     def resting_starts(self, values: np.ndarray) -> Starts:
         positions, groups = self.positions.numpy(force=True), self.groups.numpy(force=True)
         levels = vq(values, positions)[0]
-        usual = ((groups == levels[:, None]) * (1 + self.occupancy.numpy(force=True))).argmax(
-            axis=1
-        )
+        usual = ((groups == levels[:, None]) * (1 + self.occupancy.numpy(force=True))).argmax(1)
         return self._starts(self.noise.resting_starts(values - positions[levels]), usual)
 
     def predict(self, series: Series) -> np.ndarray:

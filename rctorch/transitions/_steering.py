@@ -12,11 +12,10 @@ from rctorch.reservoir import ResidualNoise, second_moments, solve_ridge
 from rctorch.series import Series
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._rate_law import ChanceLaw
-from rctorch.transitions._regression import GRID, Regression, dithered, is_smooth, on_grid
+from rctorch.transitions._regression import GRID, is_smooth, on_grid, regress
 from rctorch.transitions._response import ControlResponse, fit_warming
-from rctorch.transitions._settings import TransitionSettings, is_auto
+from rctorch.transitions._settings import TransitionSettings
 from rctorch.transitions._steered import SteeredModel, kinds_of, level_labels, windows_of
-from rctorch.transitions._wiring import draw_reservoir
 
 _MOST_SAMPLES, _MOST_VALUES = 2**18, 2**23  # from which the noise is learned
 _LEAD, _TRAIL, _WIDEST = 2, 3, 24  # an edge's steps, which grow with the stride up to a limit
@@ -35,16 +34,14 @@ def learn_steered(
     seed: int,
 ) -> tuple[SteeredModel, TransitionSettings]:
     """From a compact, standardised series without hum, and the kinetics ``counted`` in it."""
-    n_levels, stride = (
-        len(labeller.centres),
-        labeller.view.stride if isinstance(labeller, Levels) else 1,
-    )
+    n_levels = len(labeller.centres)
+    stride = labeller.view.stride if isinstance(labeller, Levels) else 1
     lead, trail = (n * min(stride, _WIDEST) for n in (_LEAD, _TRAIL))
     width, rank = lead + trail + 1, min(whole.n_columns, n_levels - 1)
     series = whole.portion(min(_MOST_SAMPLES, _MOST_VALUES // (width * rank)))
     windows = windows_of(level_labels(series, labeller), series, trail, width)
     level = series.values
-    if isinstance(labeller, Levels) and _wanders(labeller):
+    if isinstance(labeller, Levels) and labeller.chain.wanders:
         # Or else a level that was visited while the baseline stood high would be placed too high.
         offsets = level - labeller.centres[windows[:, trail]]
         level = level - uniform_filter1d(offsets, _BASELINE_STEPS, axis=0)
@@ -53,23 +50,16 @@ def learn_steered(
     ideal = sum(edges[lag][windows[:, lag]] for lag in range(width))
     noise = on_grid(Series(series.values - ideal, series.segments))
     settings = replace(settings, dither=_DITHER * is_smooth(noise))
-    noise = dithered(noise, settings.dither, seed)
     settings = settings.filled(input_scaling=_WEAK_INPUT, bias_scaling=0.0)
-    if not is_auto(settings.leak_rate):
-        settings = settings.filled(memory=1.0)
-    regression = Regression(
-        noise, draw_reservoir(settings, noise, seed, torch.device("cpu")), settings, []
-    )
-    settings = regression.choose(settings)
+    regression, settings = regress(noise, settings, [], seed, torch.device("cpu"))
     model = TransitionModel(*regression.solve(replace(settings, noise="pooled")))
     # A linear loop needs no guard, and would ring if it struck a limit.
     loop, margin = model.loop, (model.loop.upper - model.loop.lower).abs() / 2
     loop.longest_step.fill_(torch.inf)
     loop.lower, loop.upper = loop.lower - margin, loop.upper + margin
     residuals, response = model.loop.noise.given_residuals(), None
-    kinds = kinds_of(torch.from_numpy(windows[regression.rows + 1]).long(), trail, width).numpy()[
-        :, 0
-    ]
+    following = torch.from_numpy(windows[regression.rows + 1]).long()
+    kinds = kinds_of(following, trail, width).numpy()[:, 0]
     if series.controls is not None:
         controls = series.controls[regression.rows].astype(np.float64)
         with serial_blas():
@@ -88,11 +78,6 @@ def learn_steered(
     }
     arrays |= law._asdict() | {"groups": groups, "occupancy": occupancy}
     return SteeredModel(model, response, labeller, lead, circles, **arrays), settings
-
-
-def _wanders(labeller: Levels) -> bool:
-    chain = labeller.chain
-    return bool((chain.wander > 0.1 * chain.occupancy @ chain.variances).any())
 
 
 def _shapes(values: Floats, windows: Array, trail: int, centres: Floats) -> tuple[Floats, Floats]:

@@ -23,7 +23,7 @@ def with_scalings(settings: TransitionSettings, n_columns: int) -> TransitionSet
 
 
 def draw_reservoir(
-    settings: TransitionSettings, series: Series, seed: int, device: torch.device
+    series: Series, settings: TransitionSettings, seed: int, device: torch.device
 ) -> Reservoir:
     """A given leak rate applies to every unit. Otherwise the units are of mixed kinds."""
     mixed, n_columns = is_auto(settings.leak_rate), series.n_columns

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rctorch import RidgeReadout
+from rctorch import RidgeReadout, _checks
 from rctorch.reservoir import _ridge, _roll
 from tests.chaotic import test_device_placement
 from tests.chaotic.test_device_placement import CARD
@@ -27,7 +27,7 @@ def test_an_ill_conditioned_ridge_asks_for_the_exact_svd_driver(monkeypatch):
 
 
 def test_moments_and_paths_must_fit_the_memory_of_their_own_device(card, monkeypatch):
-    for module in (_ridge, _roll):
+    for module in (_ridge, _checks):
         monkeypatch.setattr(module, "check_memory", Mock())
     loop, features = closed_loop(), uniform(20, 3)
     with card:
@@ -35,5 +35,5 @@ def test_moments_and_paths_must_fit_the_memory_of_their_own_device(card, monkeyp
         readout.accumulate(features.to(CARD), 2 * features[:, :1].to(CARD)).solve()
         _roll.check_size(loop.reservoir.input_weights.to(CARD), 10, 10)
     np.testing.assert_allclose(readout.weight.held, [[2, 0, 0]], atol=1e-3)
-    for module in (_ridge, _roll):
+    for module in (_ridge, _checks):
         assert CARD in [call.args[3] for call in module.check_memory.call_args_list]
