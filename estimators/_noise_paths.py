@@ -233,7 +233,7 @@ class GeneratingMixin(BaseEstimator):
             scale, offset = self._frame.release(value.numpy())
             widths = None if counted.widths is None else counted.widths * np.abs(scale)
             counted = replace(counted, states=counted.states * scale + offset, widths=widths)
-        fitted = (host_copy(self.module_), self.settings_, self._design, self.labeller_, counted)
+        fitted = (host_copy(self.module_), self.labeller_, counted, self.settings_, self._design)
         return transitions.model_kinetics(*fitted, seed, value, self.verbose)
 
     def committor(
@@ -274,12 +274,11 @@ class GeneratingMixin(BaseEstimator):
         starts = self._encode(self._read_points("points", points), value)
         n_samples = int(self._counted.dwells.length.sum())
         committor = transitions.Committor(host_copy(self.module_), self.labeller_, n_samples, value)
-        found = [committor.at(starts, seed)]
-        if return_interval:
-            fitted = (self.settings_, self._design, level)
-            found.append(committor.interval(starts, found[0], seed, *fitted))
-        arrays = [like_input(x, points) for x in found]
-        return tuple(arrays) if return_interval else arrays[0]
+        chances = committor.at(starts, seed)
+        if not return_interval:
+            return like_input(chances, points)
+        interval = committor.interval(starts, chances, self.settings_, self._design, level, seed)
+        return like_input(chances, points), like_input(interval, points)
 
     def _check_request(self, n_steps: int, n_replicates: int, random_state: Any) -> int:
         """Refuse a bad request, and return its seed."""

@@ -64,14 +64,8 @@ def transition_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = N
 
     Parameters
     ----------
-    estimator : NoiseTransitionRC or Pipeline
-        The fitted model.
-    X : array-like
-        Recordings that it was not fitted on.
-    y : None
-        Ignored.
-    controls : array-like, optional
-        Those of X, if the model has any.
+    estimator, X, y, controls
+        As in ``generation_score``.
 
     Returns
     -------
@@ -100,14 +94,8 @@ def spectrum_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = Non
 
     Parameters
     ----------
-    estimator : NoiseTransitionRC or Pipeline
-        The fitted model.
-    X : array-like
-        Recordings that it was not fitted on.
-    y : None
-        Ignored.
-    controls : array-like, optional
-        Those of X, if the model has any.
+    estimator, X, y, controls
+        As in ``generation_score``.
 
     Returns
     -------
@@ -134,14 +122,8 @@ def convergence_score(estimator: Any, X: Any, y: Any = None, *, controls: Any = 
 
     Parameters
     ----------
-    estimator : NoiseTransitionRC or Pipeline
-        The fitted model.
-    X : array-like
-        Recordings that it was not fitted on.
-    y : None
-        Ignored.
-    controls : array-like, optional
-        Those of X, if the model has any.
+    estimator, X, y, controls
+        As in ``generation_score``.
 
     Returns
     -------

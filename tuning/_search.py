@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from rctorch.tuning._sampler import PlannedSampler
 from rctorch.tuning._scorers import generation_score
-from rctorch.tuning._spaces import Space
+from rctorch.tuning._spaces import SearchSpace
 from rctorch.tuning._validation import Validation
 from rctorch.tuning._workers import fail_abandoned_trials, signed
 
@@ -37,7 +37,7 @@ class Search:
     """One worker's part in a study. Planned step ``i`` changes only the names in ``opening[i]``."""
 
     def __init__(
-        self, study: optuna.Study, space: Space, validation: Validation, opening: list[dict]
+        self, study: optuna.Study, space: SearchSpace, validation: Validation, opening: list[dict]
     ) -> None:
         self.study, self.space, self.validation, self.opening = study, space, validation, opening
         self.planned = cast(PlannedSampler, study.sampler)

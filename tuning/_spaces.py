@@ -136,7 +136,7 @@ def _same(first: Any, second: Any) -> bool:
     return first is second or np.array_equal(np.array(first, object), np.array(second, object))
 
 
-class Space:
+class SearchSpace:
     """A checked search space, between an estimator's settings and the values that Optuna stores.
 
     Optuna stores only plain values, so any other choice, such as a tuple, goes by its ``repr``.

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from rctorch._backend import to_host
 from rctorch.tuning._journal import open_journal
-from rctorch.tuning._spaces import Space
+from rctorch.tuning._spaces import SearchSpace
 from rctorch.tuning._splits import is_several
 from rctorch.tuning._validation import Validation
 
@@ -75,7 +75,7 @@ def _arrays(data: Any) -> Any:
     return array.astype(str) if array.dtype == object else array
 
 
-def claim(study: optuna.Study, task: dict[str, Any], space: Space) -> None:
+def claim(study: optuna.Study, task: dict[str, Any], space: SearchSpace) -> None:
     """Note the task in a new study, or refuse a study that was made for another."""
     if "task" not in study.user_attrs:
         study.set_user_attr("task", task)
@@ -88,7 +88,7 @@ def claim(study: optuna.Study, task: dict[str, Any], space: Space) -> None:
         )
 
 
-def _changed_choices(study: optuna.Study, space: Space) -> list[str]:
+def _changed_choices(study: optuna.Study, space: SearchSpace) -> list[str]:
     """A range may be moved. A list of choices may not, since trials store places in it."""
     trials = study.get_trials(deepcopy=False)
     changed = []

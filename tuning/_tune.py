@@ -12,7 +12,7 @@ import optuna
 from rctorch._checks import check_number, draw_seed
 from rctorch.tuning._sampler import PlannedSampler
 from rctorch.tuning._search import Search
-from rctorch.tuning._spaces import Space, default_space
+from rctorch.tuning._spaces import SearchSpace, default_space
 from rctorch.tuning._steps import names_ending_in
 from rctorch.tuning._studies import claim, describe_task, open_storage
 from rctorch.tuning._validation import Data, Validation
@@ -144,7 +144,7 @@ def tune(
     check_number("n_trials", n_trials, 1, integer=True)
     check_number("timeout", timeout, 0, above=True, also=[None])
     allowed = math.inf if timeout is None else timeout
-    searched = Space(default_space(estimator) if space is None else space, estimator)
+    searched = SearchSpace(default_space(estimator) if space is None else space, estimator)
     opening = [{}, *(_leak_sweep(searched, estimator) if leak_rate_first else [])]
     start = {name: searched.nearest_to_start(name) for name in searched.names}
     planned = PlannedSampler([start | changes for changes in opening], sampler, seed)
@@ -188,7 +188,7 @@ def _check_kinds(estimator: Any, y: Any, sampler: Any, pruner: Any) -> None:
         raise TypeError(f"pruner must be one such as optuna.pruners.NopPruner(); got {pruner!r}.")
 
 
-def _leak_sweep(space: Space, estimator: Any) -> list[dict[str, Any]]:
+def _leak_sweep(space: SearchSpace, estimator: Any) -> list[dict[str, Any]]:
     names = [name for name in names_ending_in(estimator, "leak_rate") if name in space.names]
     if not names:
         raise ValueError(

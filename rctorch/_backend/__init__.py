@@ -28,7 +28,7 @@ from rctorch._backend._lanes import (
     total,
     zeros,
 )
-from rctorch._backend._loop import Loop, Schedule, gradients, on_cpu
+from rctorch._backend._loop import Loop, Outputs, Schedule, gradients, on_cpu
 from rctorch._backend._modes import (
     exact_matmul,
     is_plain,
@@ -39,7 +39,7 @@ from rctorch._backend._modes import (
     widened,
 )
 from rctorch._backend._random import pick, random_word, scramble
-from rctorch._backend._scan import State, scan
+from rctorch._backend._scan import scan
 from rctorch._backend._shapes import check_csr, check_indices, check_tensors, spread
 from rctorch._backend._sparse import csr_matmul, transposed_csr
 from rctorch._backend._state import Stateful

@@ -10,7 +10,7 @@ from rctorch._backend._state import Stateful
 from rctorch._checks import check_choice
 
 
-class Range(NamedTuple):
+class Constraint(NamedTuple):
     """A map from the whole line into a range, and a way back."""
 
     from_raw: Callable[[Tensor], Tensor]
@@ -26,8 +26,8 @@ def _fraction(raw: Tensor) -> Tensor:
     return (-_mirror(raw)).exp().clamp(min=torch.finfo(raw.dtype).tiny)
 
 
-NON_NEGATIVE = Range(_mirror, torch.clone)
-FRACTION = Range(_fraction, lambda value: -value.log())  # (0, 1], on a logarithmic scale
+NON_NEGATIVE = Constraint(_mirror, torch.clone)
+FRACTION = Constraint(_fraction, lambda value: -value.log())  # (0, 1], on a logarithmic scale
 
 
 class Trainable(Stateful):
@@ -36,7 +36,7 @@ class Trainable(Stateful):
     A quantity with a range is learned as the parameter ``raw_<name>``, and read as ``<name>``.
     """
 
-    ranges: ClassVar[Mapping[str, Range | None]] = {}
+    ranges: ClassVar[Mapping[str, Constraint | None]] = {}
 
     def _learn(self, trainable: bool | str | Collection[str], free: Collection[str] = ()) -> None:
         """Turn buffers into parameters. Those in ``free`` are not held to their range."""

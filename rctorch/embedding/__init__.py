@@ -11,7 +11,7 @@ from rctorch.embedding._filtrations import (
 from rctorch.embedding._labelling import LabelledNetwork
 from rctorch.embedding._migration import state_from_format_1
 from rctorch.embedding._model import ChaoticEmbedding
-from rctorch.embedding._scores import match_profile, rs_scores
+from rctorch.embedding._scores import rs_scores
 from rctorch.embedding._search import distance_blocks, nearest_neighbors, pairs_within
 from rctorch.embedding._settings import PRESETS, Settings
 from rctorch.embedding._signals import log_spectra
@@ -37,7 +37,6 @@ __all__ = [
     "exponential_kernel",
     "laplacian",
     "log_spectra",
-    "match_profile",
     "nearest_neighbors",
     "neighbor_filtration",
     "normalize_rows",

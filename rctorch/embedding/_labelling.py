@@ -16,8 +16,8 @@ from rctorch.embedding._rows import canonical, distinct_rows, row_blocks, row_ke
 from rctorch.embedding._search import block_rows
 from rctorch.embedding._settings import Settings
 from rctorch.embedding._spreading import (
-    drive,
-    fit_mixture,
+    displace,
+    fit_gaussians,
     graph_trust,
     mixture_scores,
     neighbor_mean,
@@ -100,11 +100,13 @@ class LabelledNetwork(Stateful):
 
         self.views = Views()
         seen = self.views.fit(rows, settings.resolve(), device)
-        displacements = torch.stack([drive(mutual_graph(g), targets.float()) for g in seen.graphs])
+        springs = map(mutual_graph, seen.graphs)
+        displacements = torch.stack([displace(graph, targets.float()) for graph in springs])
         displacements /= displacements.sum(0).square().mean((0, 2), keepdim=True).sqrt() + 1e-30
         driven = _at_rows(seen, displacements).sum(0)
         trust = graph_trust(seen.graphs, driven)
-        state = targets, displacements, trust, *fit_mixture(seen.features, trust * driven, targets)
+        gaussians = fit_gaussians(seen.features, trust * driven, targets)
+        state = targets, displacements, trust, *gaussians
         scores = _network_scores(seen, *state)
         for name, tensor in zip(_LEARNED_PER_RUN, state, strict=True):
             setattr(self, name, tensor[..., :1, :].clone())

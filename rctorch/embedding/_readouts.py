@@ -11,6 +11,7 @@ from torch import Tensor
 from rctorch._backend import Stateful, to_host
 from rctorch.embedding._rows import HeldRows
 from rctorch.embedding._search import distance_blocks
+from rctorch.reservoir import ridge_left_out
 
 _MOST_CENTERS = 2048
 _RIDGES = np.logspace(-2, 3, 8)
@@ -76,9 +77,8 @@ def _regress(similar: Tensor, centers: Tensor, targets: Tensor) -> tuple[Tensor,
     if not 0 < rank < 0.75 * len(centers):
         return _regress_on(similar, centers, targets)
     solution, held_out = _regress_on(similar[:, kept], centers[kept.to(centers.device)], targets)
-    return solution.new_zeros(len(centers), solution.shape[1]).index_copy(
-        0, kept, solution
-    ), held_out
+    everywhere = solution.new_zeros(len(centers), solution.shape[1])
+    return everywhere.index_copy(0, kept, solution), held_out
 
 
 def _regress_on(similar: Tensor, centers: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,12 +89,7 @@ def _regress_on(similar: Tensor, centers: Tensor, targets: Tensor) -> tuple[Tens
     if len(centers) < len(similar):  # otherwise its columns are orthogonal already
         rotation = torch.linalg.eigh(design.T @ design).eigenvectors
         basis, design = basis @ rotation, design @ rotation
-    squared, moments, fits = design.square(), design.T @ targets, []
-    for ridge in _RIDGES:
-        inverse = 1 / (squared.sum(0) + ridge)[:, None]
-        leverage, solution = squared @ inverse, inverse * moments
-        fits.append((solution, (design @ solution - leverage * targets) / (1 - leverage)))
-    solution, held_out = min(fits, key=lambda fit: float((fit[1] - targets).square().sum()))
+    solution, held_out = ridge_left_out(design, targets, _RIDGES)
     return basis @ solution, held_out
 
 

@@ -1,4 +1,4 @@
-"""Scores of what was learned: how well features separate classes, and how well profiles agree."""
+"""How well features separate classes."""
 
 from typing import Any
 
@@ -7,33 +7,6 @@ from sklearn.metrics import pairwise_distances_chunked
 from sklearn.utils import check_X_y
 
 from rctorch._backend import to_host
-
-
-def match_profile(predicted: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, float | None]:
-    """A profile moved and stretched to the observed mean and deviation, and their correlation.
-
-    Parameters
-    ----------
-    predicted, observed : arrays of shape (n,)
-        Places at which ``observed`` is NaN have no say.
-
-    Returns
-    -------
-    matched : ndarray of shape (n,)
-    correlation : float or None
-        Pearson's r. If either profile is flat it is None, and ``predicted`` is left as it is.
-
-    Examples
-    --------
-    >>> match_profile(np.array([0.0, 1.0]), np.array([30.0, 10.0]))
-    (array([10., 30.]), -1.0)
-    """
-    own, other = predicted[np.isfinite(observed)], observed[np.isfinite(observed)]
-    if not (len(own) and np.ptp(own) and np.ptp(other)):
-        return predicted, None
-    standard = (predicted - own.mean()) / own.std()
-    correlation = np.mean(standard[np.isfinite(observed)] * (other - other.mean())) / other.std()
-    return standard * other.std() + other.mean(), float(correlation)
 
 
 def rs_scores(features: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -24,7 +24,7 @@ def neighbor_mean(graph: Graph, values: Tensor) -> Tensor:
     return product.unflatten(1, values.shape[1:])
 
 
-def drive(weights: Graph, targets: Tensor) -> Tensor:
+def displace(weights: Graph, targets: Tensor) -> Tensor:
     """Each node's displacement towards each class, when the labelled nodes push and pull.
 
     The network comes to rest at the u that solves (1 + a) D u - W u = b, a Poisson equation with
@@ -62,7 +62,7 @@ def graph_trust(graphs: list[Graph], driven: Tensor) -> Tensor:
     return (_CLEAN_CUT * by_chance / (cut.mean(0) + 1)).clamp(min=1).double()[:, None]
 
 
-def fit_mixture(features: Tensor, driven: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+def fit_gaussians(features: Tensor, driven: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Gaussians with one shrunk covariance, by EM, with the labels held and ``driven`` as a prior.
 
     ``features`` are centred. Returns slopes ``(features, runs, classes)`` and intercepts, from

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rctorch.forcing._flow import Flow
 from rctorch.forcing._free_runs import run_freely
-from rctorch.forcing._regression import Style, draw_reservoir, drive, features_at
+from rctorch.forcing._regression import Style, draw_second, features_at, states_of
 from rctorch.forcing._sampling import Rows, to_signal
 from rctorch.reservoir import (
     ClosedLoop,
@@ -67,8 +67,8 @@ class BackTest:
         """Draw a reservoir, and keep the ridge whose free runs stay longest with the data."""
         signal, d = self.signal, self.signal.shape[1]
         n_units = min(n_units, len(self.rows.targets) // 3)
-        reservoir = draw_reservoir(d, n_units, style, seed, signal)
-        states = drive(reservoir, signal)
+        reservoir = draw_second(d, n_units, style, seed, signal)
+        states = states_of(reservoir, signal)
         tables = [
             torch.cat([features_at(fold - 1, signal, states), signal[fold]], dim=1)
             for fold in self.folds

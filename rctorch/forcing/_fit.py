@@ -57,11 +57,8 @@ def learn_forcing(
             return list(share(task, items))
 
         test, first = _search(segments, settings, seeds[0], run)
-        stride, horizon = (
-            test.rows.stride,
-            test.horizon(test.forecast(first.fold_loops, first.states)),
-        )
-        if horizon < _PREDICTABLE_ROWS * stride:
+        stride = test.rows.stride
+        if test.horizon(test.forecast(first.fold_loops, first.states)) < _PREDICTABLE_ROWS * stride:
             return None
         members = _draw_members(test, first, settings, seeds[1:], run)
         noise_scale, horizon = _calibrate(test, members, settings, run)
@@ -119,19 +116,18 @@ def _search(
 def _draw_members(
     test: BackTest, first: Member, settings: TransitionSettings, seeds: list[int], run: Map
 ) -> list[Member]:
-    """Larger reservoirs of the winning style, best first, less any that proved unstable."""
+    """Larger reservoirs of the winning style, and the first: the best few of them, best first."""
     ridges = _tried(settings.ridge, [first.ridge * factor for factor in (1e4, 1e2, 1, 1e-2)])
     n_units = round(_MEMBER_SIZE * settings.n_units)
     members = [first, *run(lambda seed: test.train(first.style, n_units, ridges, seed), seeds)]
-    members.sort(key=lambda member: -member.score)
-    return [member for member in members if member.score >= 0.85 * members[0].score][:_N_MEMBERS]
+    return sorted(members, key=lambda member: -member.score)[:_N_MEMBERS]
 
 
 def _calibrate(
     test: BackTest, members: list[Member], settings: TransitionSettings, run: Map
 ) -> tuple[float, int]:
     """The most noise that costs the ensemble little of its skill, and the horizon with it."""
-    n_draws, scales = 8 // len(members), _tried(settings.noise_scale, _NOISE_SCALES)
+    n_draws, scales = 8 // _N_MEMBERS, _tried(settings.noise_scale, _NOISE_SCALES)
 
     def judge(noise_scale: float) -> tuple[float, int]:
         ensemble = torch.cat(

@@ -13,7 +13,6 @@ from rctorch._backend import (
     Loop,
     Pace,
     Schedule,
-    State,
     Stateful,
     as_array,
     check_indices,
@@ -146,13 +145,12 @@ def _in_torch(problem: _Integration) -> list[Tensor]:
     def slope(values: Tensor) -> Tensor:
         return _terms(values, *basis, n_higher) @ weights  # type: ignore[call-arg, arg-type]
 
-    def advance(carried: State, given: State) -> tuple[State, Tensor]:
-        first = slope(carried[0])
-        guess = _heun(carried[0], given[0], first, first).clamp(low, high)
-        new = _heun(carried[0], given[0], first, slope(guess)).clamp(low, high)
-        return (new,), new
+    def advance(value: Tensor, push: Tensor) -> list[Tensor]:
+        first = slope(value)
+        guess = _heun(value, push, first, first).clamp(low, high)
+        return [_heun(value, push, first, slope(guess)).clamp(low, high)]
 
-    return [scan(advance, (start,), forcing.shape[1], [forcing.transpose(0, 1)])[1].transpose(0, 1)]
+    return [scan(advance, [start], forcing.transpose(0, 1))[0].transpose(0, 1)]
 
 
 def _run_fused(problem: _Integration) -> list[Tensor]:

@@ -12,7 +12,7 @@ from rctorch._backend import recording
 from rctorch._checks import check_paths_fit
 from rctorch.forcing._flow import Flow
 from rctorch.forcing._free_runs import run_freely
-from rctorch.forcing._regression import drive
+from rctorch.forcing._regression import states_of
 from rctorch.forcing._sampling import lead_in, to_forcing, to_signal
 from rctorch.reservoir import ClosedLoop
 from rctorch.series import Series
@@ -98,7 +98,7 @@ class ForcedModel(PathModel):
         past = torch.tensor(history[-(fewest + stride * self.washout) :]).to(self.recorded)
         steps = torch.arange(len(past) - 1, lead_in(stride) - 1, -stride).flip(0).to(past.device)
         signal = to_signal(self.flow.separate(past), steps, stride) / self.signal_scale
-        states = [drive(loop.reservoir, signal)[-2].expand(n_paths, -1) for loop in self._loops]
+        states = [states_of(loop.reservoir, signal)[-2].expand(n_paths, -1) for loop in self._loops]
         tails = signal[-3:].expand(n_paths, -1, -1)
         return ForcedStarts(past[-1].expand(n_paths, -1), tails, states, n_free)
 
@@ -120,7 +120,7 @@ class ForcedModel(PathModel):
         n_free = size if endless else min(size, n_free)
         n_paths, n_loops = int(values.shape[0]), len(self.loops)
         n_runs, length = min(n_paths, n_loops) * bool(n_free and noisy), int(self.recorded.shape[0])
-        request = (seed, n_runs, n_paths, -(-n_steps // size), size, length)
+        request = (n_runs, n_paths, -(-n_steps // size), size, length, seed)
         # A compiler cannot follow NumPy's generator, so it is handed all draws as constants.
         draws = iter(_all_draws(*map(index, request))) if recording() else _draws(*request)
         runs = [
@@ -154,7 +154,7 @@ class ForcedModel(PathModel):
 
 
 def _draws(
-    seed: int, n_runs: int, n_paths: int, n_blocks: int, size: int, n_recorded: int
+    n_runs: int, n_paths: int, n_blocks: int, size: int, n_recorded: int, seed: int
 ) -> Iterator[Any]:
     """Each free run's seed; then for each block, where its stretches of recorded forcing begin.
 

@@ -18,13 +18,13 @@ class Style(NamedTuple):
     degree: float = 3.0
 
 
-def draw_reservoir(n_inputs: int, n_units: int, style: Style, seed: int, like: Tensor) -> Reservoir:
+def draw_second(n_inputs: int, n_units: int, style: Style, seed: int, like: Tensor) -> Reservoir:
     """A weakly driven, weakly coupled reservoir, whose units act like a Volterra series."""
     place: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
     return Reservoir(n_inputs, n_units, **style._asdict(), random_state=seed, **place)
 
 
-def drive(reservoir: Reservoir, signal: Tensor) -> Tensor:
+def states_of(reservoir: Reservoir, signal: Tensor) -> Tensor:
     """The states ``(T, N)`` after each row of ``signal``."""
     restarts = torch.arange(len(signal), device=signal.device) == 0
     return reservoir.drive_long(signal, signal.new_zeros(reservoir.n_units), restarts)

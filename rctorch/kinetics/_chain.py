@@ -119,11 +119,11 @@ class Chain:
             self.slopes.astype(np.float32),
         )
 
-    def fit_to(self, track: Track) -> "Fit":
+    def fit_to(self, track: Track) -> "ChainFit":
         """The E-step."""
         size = (_filter.N_SHARED + self.levels.shape[1] * _filter.N_PER_COLUMN) * WIDTH**2
         results = run_filter(track, self.tables(), len(self.levels), sums=np.zeros((N_FOLDS, size)))
-        return Fit(
+        return ChainFit(
             self, float(results.scores.sum()), results.sums.reshape(N_FOLDS, -1, WIDTH, WIDTH)
         )
 
@@ -218,7 +218,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Fit:
+class ChainFit:
     """A chain, its log-likelihood on a track, and the sums of each fold."""
 
     chain: Chain
@@ -237,7 +237,7 @@ class Fit:
 
     def improved(
         self, track: Track, most_steps: int, tolerance: float, plain: bool = False
-    ) -> "Fit":
+    ) -> "ChainFit":
         """EM, until a step gains fewer nats than ``tolerance``."""
         best = current = self
         for _ in range(most_steps):
@@ -266,6 +266,6 @@ def run_filter(
         np.zeros((0, 0), np.float32),
         np.zeros((0, n_states, n_states)),
     )
-    results, work = absent._replace(**wanted), _filter.Scratch.make(track.values.shape[1])
+    results, work = absent._replace(**wanted), _filter.Ring.make(track.values.shape[1])
     _filter.run(*map(read_only, track), _filter.Tables(*map(read_only, tables)), results, work)
     return results

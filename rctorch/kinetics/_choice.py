@@ -14,10 +14,10 @@ from rctorch.kinetics._filter import BLOCK
 from rctorch.kinetics._grouping import Pooled
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._levels import Levels
-from rctorch.kinetics._refinement import REFINED, SEARCHED, Request, refined, varied_portion
-from rctorch.kinetics._search import Candidate, Search
+from rctorch.kinetics._refinement import REFINED, Request, refined, varied_portion
+from rctorch.kinetics._search import SEARCHED, Candidate, ChainSearch
 from rctorch.kinetics._smooth import SmoothFit, fit_smooth
-from rctorch.kinetics._view import Grid, View
+from rctorch.kinetics._view import Timeline, View
 from rctorch.kinetics._wells import Choice, find_wells
 from rctorch.series import Series
 
@@ -32,7 +32,7 @@ def choose_labeller(series: Series, circles: Sequence[int], request: Request) ->
     """Levels if a hidden chain predicts held-out samples better than a smooth model, else wells."""
     wanted = request.n_states if request.states is None else len(request.states)
     sample = series.portion(REFINED)
-    n_steps = sample.n_samples - len(Grid.of(sample).series.segments)
+    n_steps = sample.n_samples - len(Timeline.of(sample).series.segments)
     can_have_levels = n_steps >= _FEWEST_STEPS and (wanted or 0) <= MOST_STATES
     if request.method == "levels" and not can_have_levels:
         raise ValueError(
@@ -60,8 +60,8 @@ class Contest:
     def __init__(self, series: Series, view: View, request: Request) -> None:
         self.series, self.view, self.request = series, view, request
         self.part = varied_portion(series, SEARCHED * view.stride)
-        self.track = view.without_hum(view.grid(self.part)).track(view)
-        self.search = Search(self.track, request.n_states or 1)
+        self.track = view.without_hum(view.timeline(self.part)).track(view)
+        self.search = ChainSearch(self.track, request.n_states or 1)
 
     @cached_property
     def smooth(self) -> SmoothFit:

@@ -1,6 +1,7 @@
 """Cores around stable states, and the dwells between a series' first entries into them."""
 
 from dataclasses import asdict, dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ from rctorch.kinetics._result import Kinetics
 from rctorch.series import Coordinates, Series
 
 _ENOUGH, _STEADY = 30, 0.5  # exponential dwells keep 0.9 of the count without the briefest tenth
+
+
+def closest_axis(centres: Floats) -> Floats:
+    """The way from one of the two closest states to the other."""
+    return min((second - first for first, second in combinations(centres, 2)), key=np.linalg.norm)
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,8 @@ class Cores(Labeller):
 
     def doubts(self, counted: Kinetics) -> list[str]:
         count, dwells = counted.n_transitions, counted.dwells
-        if (
-            count < _ENOUGH
-            or dwells.resolved(0.1 * dwells.length.mean()).n_transitions > _STEADY * count
-        ):
+        briefest = 0.1 * dwells.length.sum() / max(1, len(dwells.length))
+        if count < _ENOUGH or dwells.resolved(briefest).n_transitions > _STEADY * count:
             return []
         return [
             "Most transitions of X belong to very brief visits, which may be noise that reaches "

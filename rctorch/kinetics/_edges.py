@@ -1,12 +1,11 @@
 """Where a continuous path meets the cores, when only samples of it are known."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
 from rctorch._backend import Floats
-from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._cores import Cores, closest_axis
 from rctorch.kinetics._labeller import Labeller
 from rctorch.series import Series
 
@@ -43,8 +42,7 @@ class CoreEdges:
         rows = series.trimmed(tail=3).rows(1 + series.n_samples // _SAMPLES)
         if len(self.centres) < 2 or not len(rows):
             return self
-        pairs = combinations(self.centres, 2)
-        axis = min((second - first for first, second in pairs), key=np.linalg.norm)
+        axis = closest_axis(self.centres)
         steps = np.diff(series.values[rows + np.arange(4)[:, None]] @ axis, axis=0)
         total, undone = np.mean(steps[0] ** 2), steps[0] * (steps[2] - steps[1])
         noise = undone.mean() if undone.mean() > 3 * undone.std() / len(rows) ** 0.5 else 0.0

@@ -74,7 +74,7 @@ class Results(NamedTuple):
     tallies: Array  # (n_owners, K, K): the expected steps from state to state
 
 
-class Scratch(NamedTuple):
+class Ring(NamedTuple):
     joint: Array  # P(earlier, later | the past), for the earlier states that are possible
     inliers: Array
     sources: Array
@@ -92,7 +92,7 @@ class Scratch(NamedTuple):
     strides: Array
 
     @classmethod
-    def make(cls, n_columns: int) -> "Scratch":
+    def make(cls, n_columns: int) -> "Ring":
         def floats(*shape: int) -> Array:
             return np.empty(shape, np.float32)
 
@@ -126,7 +126,7 @@ def _bell(half_square: Any) -> Any:
 
 
 @formula
-def _weigh(values: Array, t: int, fold: int, tables: Tables, work: Scratch) -> float:
+def _weigh(values: Array, t: int, fold: int, tables: Tables, work: Ring) -> float:
     """Fill in the joint probabilities at ``t``, and return the density of the sample."""
     slot, before, n_columns = t & _LAST, (t - 1) & _LAST, values.shape[1]
     scale = work.scales[slot]
@@ -168,7 +168,7 @@ def _weigh(values: Array, t: int, fold: int, tables: Tables, work: Scratch) -> f
 
 
 @formula
-def _remember(values: Array, t: int, fold: int, age: int, tables: Tables, work: Scratch) -> None:
+def _remember(values: Array, t: int, fold: int, age: int, tables: Tables, work: Ring) -> None:
     """Average the histories that lead into each state, and add the sample at ``t`` to them."""
     slot, before, n_columns = t & _LAST, (t - 1) & _LAST, values.shape[1]
     histories, share = work.histories, 1.0 / load(work.arrivals, slot * WIDTH)
@@ -215,7 +215,7 @@ def _remember(values: Array, t: int, fold: int, age: int, tables: Tables, work: 
 
 
 @formula
-def _smooth(first: int, last: int, work: Scratch) -> None:
+def _smooth(first: int, last: int, work: Ring) -> None:
     """The probabilities of the states from ``first`` to ``last``, given the samples so far."""
     store(work.smoothed, (last & _LAST) * WIDTH, load(work.filtered, (last & _LAST) * WIDTH))
     for t in range(last, first, -1):
@@ -237,7 +237,7 @@ def _add(sums: Array, square: int, row: int, lanes: Any) -> None:
 
 
 @formula
-def _gather_moments(t: int, fold: int, n_states: int, tables: Tables, work: Scratch) -> None:
+def _gather_moments(t: int, fold: int, n_states: int, tables: Tables, work: Ring) -> None:
     """Add the step into ``t`` to the sums from which the chain is estimated anew."""
     slot, before, n_columns = t & _LAST, (t - 1) & _LAST, tables.means.shape[1]
     sums, trails, scale = work.sums, work.trails, work.scales[slot]
@@ -304,7 +304,7 @@ def _gather_moments(t: int, fold: int, n_states: int, tables: Tables, work: Scra
 
 
 @formula
-def _describe(t: int, results: Results, work: Scratch) -> None:
+def _describe(t: int, results: Results, work: Ring) -> None:
     """Write the likeliest level at ``t``, the levels' probabilities, and the expected steps."""
     slot, highest = t & _LAST, np.float32(-1)
     now = load(work.smoothed, slot * WIDTH)
@@ -326,7 +326,7 @@ def _describe(t: int, results: Results, work: Scratch) -> None:
 
 @bare_kernel
 def run(
-    values: Array, starts: Array, owners: Array, tables: Tables, results: Results, work: Scratch
+    values: Array, starts: Array, owners: Array, tables: Tables, results: Results, work: Ring
 ) -> None:
     """Pass over ``values`` ``(T, d)``, in which NaN is a missing sample.
 

@@ -13,7 +13,7 @@ from rctorch.kinetics._grouping import Pooled
 from rctorch.kinetics._hum import hum_of
 from rctorch.kinetics._labeller import Labeller
 from rctorch.kinetics._result import Kinetics
-from rctorch.kinetics._view import Grid, View
+from rctorch.kinetics._view import Timeline, View
 from rctorch.series import Coordinates, Series
 
 _SAMPLES = 2**18  # on which the rates are iterated
@@ -80,7 +80,7 @@ class Levels(Labeller):
         return "a hidden Markov model of levels" + f", with {found}" * bool(found)
 
     def bridged(self, series: Series) -> Series:
-        return Grid.of(series).series
+        return Timeline.of(series).series
 
     def doubts(self, counted: Kinetics) -> list[str]:
         if self.view.stride > 1 and counted.rate * counted.dt * self.view.stride > _TOO_FAST:
@@ -97,19 +97,19 @@ class Levels(Labeller):
 
     def count(self, series: Series, coordinates: Coordinates | None = None) -> Kinetics:
         """The expected changes of level, with the chain's rates estimated anew on ``series``."""
-        grid = self.grid(series, coordinates)
-        track = grid.track(self.view)
+        timeline = self.timeline(series, coordinates)
+        track = timeline.track(self.view)
         settled, information = self._settled(_thinned(track))
         reading = settled.read(track)
         members = self._members[:, : len(self.groups)].astype(np.float64)
         steps = members @ reading.steps @ members.T
         tally = self._per_sample(steps, information)
-        dwells = self._dwells(reading, grid, series)
+        dwells = self._dwells(reading, timeline, series)
         return Kinetics(self.centres, dwells, tally=tally, method=self.description, is_hidden=True)
 
     def dwells(self, series: Series, coordinates: Coordinates | None = None) -> Dwells:
-        grid = self.grid(series, coordinates)
-        return self._dwells(self.read(grid.track(self.view)), grid, series)
+        timeline = self.timeline(series, coordinates)
+        return self._dwells(self.read(timeline.track(self.view)), timeline, series)
 
     def labels(self, series: Series) -> Integers:
         return self._by_row(series, "labels", np.full(len(series.values), -1))
@@ -119,15 +119,15 @@ class Levels(Labeller):
         found = self._by_row(series, "probabilities", found)
         return found / found.sum(axis=1, keepdims=True)
 
-    def grid(self, series: Series, coordinates: Coordinates | None = None) -> Grid:
+    def timeline(self, series: Series, coordinates: Coordinates | None = None) -> Timeline:
         """The series as the chain sees it. Hum is fitted twice, the second time beside jumps."""
         series = coordinates.encode_series(series) if coordinates else series
-        grid, stride = self.view.grid(series), self.view.stride
+        timeline, stride = self.view.timeline(series), self.view.stride
         if not len(self.view.lines):
-            return grid
+            return timeline
         with serial_blas():
-            labels = self.read(self.view.without_hum(grid).track(self.view)).labels
-            return self.view.without_hum(grid, self.ideal(grid.spread(labels, stride)))
+            labels = self.read(self.view.without_hum(timeline).track(self.view)).labels
+            return self.view.without_hum(timeline, self.ideal(timeline.spread(labels, stride)))
 
     def without_hum(self, series: Series, labels: Integers | None = None) -> Series:
         """A compact copy of ``series`` with the hum taken out of its columns."""
@@ -135,10 +135,9 @@ class Levels(Labeller):
         if not len(self.view.lines):
             return series
         jumps = self.centres[self.labels(series) if labels is None else labels]
-        grid = Grid.of(replace(series, values=series.values - jumps))
-        return replace(
-            series, values=series.values - hum_of(grid.series, self.view.lines)[grid.places]
-        )
+        timeline = Timeline.of(replace(series, values=series.values - jumps))
+        hum = hum_of(timeline.series, self.view.lines)[timeline.places]
+        return replace(series, values=series.values - hum)
 
     def per_sample_transitions(self) -> Floats:
         """The hidden chain's transition matrix for one sample, whatever the stride."""
@@ -167,16 +166,18 @@ class Levels(Labeller):
         return (np.arange(len(self.centres))[:, None] == padded).astype(np.float32)
 
     def _by_row(self, series: Series, name: str, rows: Array) -> Array:
-        grid = self.grid(series)
-        reading = self.read(grid.track(self.view), name == "probabilities")
-        rows[series.rows()] = grid.spread(getattr(reading, name), self.view.stride)[grid.places]
+        timeline = self.timeline(series)
+        reading = self.read(timeline.track(self.view), name == "probabilities")
+        spread = timeline.spread(getattr(reading, name), self.view.stride)
+        rows[series.rows()] = spread[timeline.places]
         return rows
 
-    def _dwells(self, reading: Reading, grid: Grid, series: Series) -> Dwells:
-        dwells = Dwells.from_labels(grid.spread(reading.labels, self.view.stride), grid.edges)
+    def _dwells(self, reading: Reading, timeline: Timeline, series: Series) -> Dwells:
+        labels = timeline.spread(reading.labels, self.view.stride)
+        dwells = Dwells.from_labels(labels, timeline.edges)
         ranks = dwells.start
-        if not isinstance(grid.places, slice):
-            ranks = np.searchsorted(grid.places, ranks)
+        if not isinstance(timeline.places, slice):
+            ranks = np.searchsorted(timeline.places, ranks)
         return dwells._replace(start=series.rows_at(ranks))
 
     def _with_steps(self, steps: Floats, factor: float = 1.0) -> "Levels":

@@ -49,7 +49,7 @@ class DwellMixture:
         return -self.n_dwells * np.diff(at_least[1:]) / at_least[0]
 
 
-def fit_mixture(
+def fit_exponentials(
     lengths: Integers,
     is_whole: Mask,
     shortest: int,

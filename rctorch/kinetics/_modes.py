@@ -16,7 +16,7 @@ _MOST_LEVELS = 64
 _BLUR = 0.43  # steps: the least that leaves the ripple between levels shallower than a peak
 
 
-def resolution(series: Series) -> Floats:
+def rounding_steps(series: Series) -> Floats:
     """Each column's step, if it is a continuous signal rounded to a few levels, and else zero.
 
     Such a signal chatters between neighbouring levels. One that jumps between true states does not.

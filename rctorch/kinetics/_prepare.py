@@ -173,7 +173,7 @@ def prepare(
     if rule:
         labeller = Cores(labeller.centres, **rule)
         if "window" not in rule:
-            labeller = with_window(labeller, coordinates.encode_series(series.portion(500_000)))
+            labeller = with_window(coordinates.encode_series(series.portion(500_000)), labeller)
     positions = coordinates.decode(labeller.centres) if given is None else given
     return Prepared(recordings, series, coordinates, labeller, positions, dt, doubts)
 

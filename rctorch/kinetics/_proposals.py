@@ -8,7 +8,7 @@ from scipy.cluster.vq import vq
 from scipy.special import xlogy
 
 from rctorch._backend import Floats, Integers
-from rctorch.kinetics._chain import LEAST_VARIANCE, MOST_STATES, Chain, Fit, Track
+from rctorch.kinetics._chain import LEAST_VARIANCE, MOST_STATES, Chain, ChainFit, Track
 from rctorch.kinetics._filter import N_FEATURES
 from rctorch.kinetics._grouping import Pooled
 
@@ -69,7 +69,7 @@ def first_chain(track: Track, levels: Floats, leaving: float, memory: float = 0.
     )
 
 
-def merge_costs(fit: Fit) -> tuple[Floats, Integers]:
+def merge_costs(fit: ChainFit) -> tuple[Floats, Integers]:
     """For each pair of states, about the log-likelihood that merging them loses; cheapest first."""
     chain, counts = fit.chain, fit.counts.clip(0)
     first, second = np.triu_indices(len(counts), 1)

@@ -13,11 +13,11 @@ from rctorch.kinetics._chain import LEAST_VARIANCE, MOST_STATES, Chain, Track
 from rctorch.kinetics._grouping import Pooled, slowest_groups
 from rctorch.kinetics._hum import find_lines
 from rctorch.kinetics._levels import Levels
-from rctorch.kinetics._search import Candidate, Search
+from rctorch.kinetics._search import Candidate, ChainSearch
 from rctorch.kinetics._view import View
 from rctorch.series import Series
 
-SEARCHED, REFINED = 32_000, 2**17  # samples of a track
+REFINED = 2**17  # samples of a track
 _N_PIECES = 4
 _MIDWAY = 0.33  # of the way from one given state to another, beyond which a level is neither
 
@@ -33,12 +33,13 @@ class Request(NamedTuple):
 def refined(series: Series, view: View, found: Candidate, request: Request) -> Levels:
     """Fit the chain to more of the series, beside the hum that its residuals show."""
     part = varied_portion(series, REFINED * view.stride)
-    grid, levels = view.grid(part), _as_levels(found.chain, found.groups, view)
-    labels = levels.read(view.without_hum(grid).track(view)).labels
-    ideal = levels.ideal(grid.spread(labels, view.stride))
-    view = replace(view, lines=find_lines(grid.with_values(grid.series.values - ideal).series))
-    track = view.without_hum(grid, ideal).track(view)
-    found = Search(track, request.n_states or 1).resume(found.chain, len(track.values) > SEARCHED)
+    timeline, levels = view.timeline(part), _as_levels(found.chain, found.groups, view)
+    labels = levels.read(view.without_hum(timeline).track(view)).labels
+    ideal = levels.ideal(timeline.spread(labels, view.stride))
+    left = replace(timeline.series, values=timeline.series.values - ideal)
+    view = replace(view, lines=find_lines(left))
+    track = view.without_hum(timeline, ideal).track(view)
+    found = ChainSearch(track, request.n_states or 1).resume(found.chain)
     if request.states is not None:
         return _at_states(found, track, view, request.states)
     chain, groups = found.chain, found.groups

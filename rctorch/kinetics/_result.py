@@ -13,7 +13,7 @@ from rctorch._checks import check_number, import_extra
 from rctorch.kinetics._dwells import Dwells, Tally
 from rctorch.kinetics._histograms import log_histogram
 from rctorch.kinetics._intervals import double_steps, rate_interval, ratio
-from rctorch.kinetics._mixtures import DwellMixture, fit_mixture
+from rctorch.kinetics._mixtures import DwellMixture, fit_exponentials
 from rctorch.kinetics._table import columns_of, text_of
 
 
@@ -225,7 +225,7 @@ class Kinetics:
         grain, (lengths, is_whole) = self._grain, self._entered(state)
         least = max(self.window, 3 if is_blurred else 1) if shortest is None else shortest / self.dt
         least = max(1, int(np.ceil(least / grain - 1e-9)))
-        return fit_mixture(lengths // grain, is_whole, least, n_components, grain * self.dt)
+        return fit_exponentials(lengths // grain, is_whole, least, n_components, grain * self.dt)
 
     def dwell_histogram(self, state: int, bins_per_decade: int = 6) -> tuple[Floats, Integers]:
         """Edges of bins that are even in log time, and the whole dwells in ``state`` in each."""

@@ -9,10 +9,11 @@ from scipy import ndimage, stats
 
 from rctorch._backend import Integers, in_threads
 from rctorch.kinetics import _proposals
-from rctorch.kinetics._chain import MOST_STATES, Chain, Fit, Track
+from rctorch.kinetics._chain import MOST_STATES, Chain, ChainFit, Track
 from rctorch.kinetics._filter import N_NOISE
 from rctorch.kinetics._grouping import group_states, pooled_counts
 
+SEARCHED = 32_000  # samples of the track on which the search begins
 _FIRST_STATES = 12
 _HIGHEST_PRICE, _BRIEF_PRICE = 1.5, 0.5  # nats for a change of level
 _PRICE_SHARE = 0.25  # of what the average change earns
@@ -26,7 +27,7 @@ _PROMISING = 0.15  # of the best opening's gain, by which another may fall short
 class Candidate:
     """A fit, seen as levels."""
 
-    fit: Fit
+    fit: ChainFit
 
     @cached_property
     def chain(self) -> Chain:
@@ -56,7 +57,7 @@ class Candidate:
         return float(self.fit.likelihood - penalty)
 
 
-class Search:
+class ChainSearch:
     """The candidates that have been fitted to one track."""
 
     def __init__(self, track: Track, least_levels: int = 1) -> None:
@@ -65,12 +66,12 @@ class Search:
         self.found: list[Candidate] = []
 
     @cached_property
-    def pair(self) -> Fit:
+    def pair(self) -> ChainFit:
         """Two lasting states."""
         return self._opened(self.track, 2, 0.03, 0.0)
 
     @cached_property
-    def crowds(self) -> list[Fit]:
+    def crowds(self) -> list[ChainFit]:
         """Too many states: for brief dwells, for coloured noise, and for a drifting baseline."""
         track, many = self.track, min(MOST_STATES, max(_FIRST_STATES, self.least_levels + 4))
         plans = [(track, many, 0.3, 0.0), (track, many, 0.03, 0.7)]
@@ -78,7 +79,7 @@ class Search:
             plans.append((level, many, 0.3, 0.0))
         return in_threads(lambda plan: self._opened(*plan), plans)
 
-    def _opened(self, on: Track, n_states: int, leaving: float, memory: float) -> Fit:
+    def _opened(self, on: Track, n_states: int, leaving: float, memory: float) -> ChainFit:
         levels = _proposals.spread_levels(on, n_states)
         fit = _proposals.first_chain(on, levels, leaving, memory).fit_to(on)
         if not memory:
@@ -110,7 +111,7 @@ class Search:
                 break
         return self.best()
 
-    def resume(self, chain: Chain, is_larger: bool) -> Candidate:
+    def resume(self, chain: Chain) -> Candidate:
         """Refine a chain with a level more or less, on a track that may be larger than its own."""
         self.found = [self.single, Candidate(chain.fit_to(self.track))]
         start = self._polished(self.found[-1])
@@ -118,7 +119,7 @@ class Search:
             is_slow = start.n_changes * _LASTING < len(self.track.values) / 4
             wider = _proposals.with_unexplained(start.chain, self.track, _LASTING if is_slow else 2)
             routes = [partial(self._grow, start, wider)]
-            if is_larger:
+            if len(self.track.values) > SEARCHED:
                 routes.append(partial(self._descend, start.fit, max(2, start.n_states - 1)))
             self._explore(routes)
             before, start = start, self.best()
@@ -164,7 +165,7 @@ class Search:
             return []
         return self._descend(fit, fewest=max(2, start.n_states))
 
-    def _descend(self, fit: Fit, fewest: int = 2) -> list[Candidate]:
+    def _descend(self, fit: ChainFit, fewest: int = 2) -> list[Candidate]:
         """Merge the cheapest pairs and fit again, until most of the gain is lost."""
         route = [
             Candidate(fit if len(fit.counts) > 2 else fit.improved(self.track, 10, self.tolerance))

@@ -8,6 +8,7 @@ from scipy import ndimage, signal
 from rctorch._backend import Floats, Integers
 from rctorch.kinetics._chain import LEAST_VARIANCE, N_FOLDS, Track
 from rctorch.kinetics._filter import AVERAGING_RATES, BLOCK, N_LAGS
+from rctorch.reservoir import solve_ridge
 
 _N_UNITS = 24
 _RIDGES = (1e-6, 1e-4, 1e-2, 1e2)  # of the units, per sample; the last leaves a linear model
@@ -64,10 +65,9 @@ def fit_smooth(track: Track) -> SmoothFit:
     n_linear, is_first = 2 + len(past) * n_columns, design[:, 1] > 0
 
     def residuals_at(ridge: float) -> Floats:
-        penalties = np.where(np.arange(design.shape[1] - n_columns) < n_linear, 1e-9, ridge)
-        others = (grams.sum(axis=0) - grams)[:, :-n_columns]
-        left = others[:, :, :-n_columns] + np.diag(penalties * len(design))
-        solutions = np.linalg.solve(left, others[:, :, -n_columns:])
+        penalties = np.where(np.arange(1, design.shape[1] - n_columns) < n_linear, 1e-9, ridge)
+        others = grams.sum(axis=0) - grams + 1e-9 * np.eye(design.shape[1])  # a fold may be alone
+        solutions = [solve_ridge(own, penalties * len(design) / own[0, 0]) for own in others]
         parts = zip(np.split(design[:, :-n_columns], cuts), solutions, strict=True)
         return truth - np.concatenate([part @ solution for part, solution in parts])
 

@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from rctorch._backend import Array, Floats, Integers
 from rctorch.kinetics._chain import Track
 from rctorch.kinetics._hum import find_lines, hum_of
-from rctorch.kinetics._modes import resolution, slow_directions
+from rctorch.kinetics._modes import rounding_steps, slow_directions
 from rctorch.series import Series
 
 LONGEST_BRIDGE = 10  # missing samples in a row; a longer gap starts a new stretch
@@ -23,16 +23,16 @@ _ROUNDING = 2.0**-14  # so that a change of units leaves every bit of a track th
 
 
 @dataclass(frozen=True)
-class Grid:
+class Timeline:
     """A series with its short gaps filled by straight lines, and marked as ``missing``."""
 
     series: Series  # compact
     missing: Integers
     owners: Integers  # each stretch's recording, numbered from zero
-    places: Integers | slice  # of the given samples on the grid
+    places: Integers | slice  # of the given samples on the timeline
 
     @classmethod
-    def of(cls, series: Series) -> "Grid":
+    def of(cls, series: Series) -> "Timeline":
         series = series.compact()
         starts = series.segments[:, 0]
         owners = np.unique(series.recording_of(starts), return_inverse=True)[1]
@@ -51,15 +51,12 @@ class Grid:
         filled = Series.from_breaks(values, places[starts[gaps == 0]])
         return cls(filled, missing, owners[gaps == 0], places)
 
-    def cut_before(self, ranks: Integers) -> "Grid":
+    def cut_before(self, ranks: Integers) -> "Timeline":
         """With new stretches from the given samples on."""
         rows = ranks if isinstance(self.places, slice) else self.places[ranks]
         series = Series.from_breaks(self.series.values, np.append(self.edges, rows))
         owners = self.owners[self.series.recording_of(series.segments[:, 0])]
         return replace(self, series=series, owners=owners)
-
-    def with_values(self, values: Floats) -> "Grid":
-        return replace(self, series=replace(self.series, values=values))
 
     @cached_property
     def edges(self) -> Integers:
@@ -79,7 +76,7 @@ class Grid:
         return Track(values, np.append(edges[:-1][kept], len(values)), self.owners[kept])
 
     def spread(self, rows: Array, stride: int) -> Array:
-        """Give each sample of the grid the nearest of a track's ``rows`` in its own stretch."""
+        """Give each sample of the timeline the nearest of a track's ``rows`` in its own stretch."""
         if stride == 1:
             return rows
         edges, lengths = -(-self.edges // stride), self.series.lengths
@@ -122,10 +119,8 @@ class View:
         cosines, samples = np.array(circles, np.int64), series.samples()
         angles = np.arctan2(samples[:, cosines + 1], samples[:, cosines]).T
         places = np.linspace(-np.pi, np.pi, 36, endpoint=False)
-        crowding = np.exp(20 * np.cos(angles[:, :: 1 + len(samples) // 10_000, None] - places)).sum(
-            axis=1
-        )
-        cuts = places[crowding.argmin(axis=1)]
+        nearness = np.exp(20 * np.cos(angles[:, :: 1 + len(samples) // 10_000, None] - places))
+        cuts = places[nearness.sum(axis=1).argmin(axis=1)]
         whole, series = series, replace(series, values=_cut_open(series.values, cosines, cuts))
         breaks = np.append(series.segments[:, 0], _crossings(series.values, len(cosines)))
         series = Series.from_breaks(series.values, breaks)
@@ -135,14 +130,14 @@ class View:
             # White noise has a speed of 2, to within chance.
             is_slow = speeds < 2 - 8 * (series.n_columns / series.n_samples) ** 0.5
             directions = directions[:, : np.clip(np.count_nonzero(is_slow), 1, _MOST_DIRECTIONS)]
-        view = cls(cosines, cuts, directions, resolution(series), np.zeros(0), 1)
-        grid = view.grid(whole)
-        view = replace(view, lines=find_lines(grid.series))
-        return replace(view, stride=_stride(view.without_hum(grid).series))
+        view = cls(cosines, cuts, directions, rounding_steps(series), np.zeros(0), 1)
+        timeline = view.timeline(whole)
+        view = replace(view, lines=find_lines(timeline.series))
+        return replace(view, stride=_stride(view.without_hum(timeline).series))
 
     def pooled(self, series: Series) -> "View | None":
         """A view on averages, if a slow signal lies under white noise that is far stronger."""
-        part = self.without_hum(self.grid(series.portion(_SAMPLES_TO_POOL))).series
+        part = self.without_hum(self.timeline(series.portion(_SAMPLES_TO_POOL))).series
         if self.stride > 1 or part.typical_length < _LEAST_POOL * _FEWEST_IN_STRETCH:
             return None
         centred = replace(part, values=part.values[:, :1] - part.values[:, 0].mean())
@@ -150,35 +145,30 @@ class View:
         signal = (_LEAST_POOL * slow - whole) / (_LEAST_POOL - 1)
         if not 2 * whole / part.n_samples**0.5 < signal < whole / _LEAST_POOL:
             return None
-        stride = int(
-            min(
-                whole / signal,
-                part.n_samples // _FEWEST_SAMPLES,
-                part.typical_length // _FEWEST_IN_STRETCH,
-            )
-        )
+        stride = min(int(whole / signal), _longest_stride(part))
         return replace(self, stride=stride, is_pooled=True) if stride > 1 else None
 
     def project(self, points: Floats) -> Floats:
         """Points ``(n, d)`` as the chain sees them."""
         return _cut_open(points, self.circles, self.cuts) @ self.directions
 
-    def grid(self, series: Series) -> Grid:
+    def timeline(self, series: Series) -> Timeline:
         series = series.compact()
         values = _cut_open(series.values, self.circles, self.cuts)
         if self.steps.any():
             values = values + self.steps * (np.random.default_rng(0).random(values.shape) - 0.5)
         crossings = _crossings(values, len(self.circles))
         values = values * self.directions if self.directions.size == 1 else values @ self.directions
-        grid = Grid.of(replace(series, values=values, controls=None))
-        return grid.cut_before(crossings) if len(crossings) else grid
+        timeline = Timeline.of(replace(series, values=values, controls=None))
+        return timeline.cut_before(crossings) if len(crossings) else timeline
 
-    def without_hum(self, grid: Grid, ideal: Floats | float = 0.0) -> Grid:
+    def without_hum(self, timeline: Timeline, ideal: Floats | float = 0.0) -> Timeline:
         """The hum is fitted to what the ``ideal`` trace leaves."""
         if not len(self.lines):
-            return grid
-        left = replace(grid.series, values=grid.series.values - ideal)
-        return grid.with_values(grid.series.values - hum_of(left, self.lines))
+            return timeline
+        left = replace(timeline.series, values=timeline.series.values - ideal)
+        values = timeline.series.values - hum_of(left, self.lines)
+        return replace(timeline, series=replace(left, values=values))
 
 
 def _cut_open(values: Floats, circles: Integers, cuts: Floats) -> Floats:
@@ -197,10 +187,13 @@ def _crossings(values: Floats, n_angles: int) -> Integers:
     return 1 + np.flatnonzero((turns > 1.75 * np.pi).any(axis=1))
 
 
+def _longest_stride(series: Series) -> int:
+    return min(series.n_samples // _FEWEST_SAMPLES, series.typical_length // _FEWEST_IN_STRETCH)
+
+
 def _stride(series: Series) -> int:
     """The least stride at which a step no longer foretells the next, and no band is empty."""
-    longest = min(series.n_samples // _FEWEST_SAMPLES, series.typical_length // _FEWEST_IN_STRETCH)
-    stride = 1
+    stride, longest = 1, _longest_stride(series)
     while stride < longest:
         rows = series.trimmed(tail=4 * stride).rows(1 + series.n_samples // 50_000)
         steps = np.diff([series.values[rows + k * stride] for k in range(5)], axis=0)

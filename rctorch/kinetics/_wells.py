@@ -9,9 +9,9 @@ from scipy.cluster.vq import kmeans2, vq
 from scipy.spatial.distance import pdist
 
 from rctorch._backend import Floats
-from rctorch.kinetics._cores import Cores
+from rctorch.kinetics._cores import Cores, closest_axis
 from rctorch.kinetics._labeller import Labeller
-from rctorch.kinetics._modes import density_modes, resolution
+from rctorch.kinetics._modes import density_modes, rounding_steps
 from rctorch.kinetics._smooth import fit_smooth
 from rctorch.kinetics._view import View
 from rctorch.series import Series
@@ -50,7 +50,7 @@ def find_wells(
         if series.n_columns > 1 or series.n_samples > _SAMPLES_TO_TEST // 3:
             part = replace(along, values=4 * along.values - 2).portion(_SAMPLES_TO_TEST)
             own = View.of(part)
-            bend = max(bend, fit_smooth(own.without_hum(own.grid(part)).track(own)).bend)
+            bend = max(bend, fit_smooth(own.without_hum(own.timeline(part)).track(own)).bend)
         first, between, second = (np.mean(abs(along.values - x) < 0.1) for x in (0, 0.5, 1))
         valley = between / (first + second + 1e-9)
         has_memory = along.differenced().samples().var() < _WHITE * along.values.var()
@@ -61,7 +61,7 @@ def find_wells(
                 "The density of X has several peaks, but a random walk or a slow wander explains "
                 "it about as well as wells do. The states may be where it happened to linger."
             )
-    cores = with_window(Cores(centres), series)
+    cores = with_window(series, Cores(centres))
     if view and _is_periodic(series.portion(_SAMPLES_TO_TEST), view, cores):
         doubts = [
             "X is mostly a regular oscillation, which is no hopping between states. Any "
@@ -80,8 +80,8 @@ def _along_widest_axis(series: Series, centres: Floats) -> Series:
 def _is_periodic(series: Series, view: View, cores: Cores) -> bool:
     """Whether sharp lines hold most of the variance, or slow cycles all take the same time."""
     if len(view.lines):
-        grid = view.grid(series)
-        if view.without_hum(grid).series.values.var() < 0.5 * grid.series.values.var():
+        timeline = view.timeline(series)
+        if view.without_hum(timeline).series.values.var() < 0.5 * timeline.series.values.var():
             return True
     dwells = cores.dwells(series)
     cycles = np.diff(dwells.start[dwells.entered & (dwells.state == 0)])
@@ -92,7 +92,7 @@ def _peaks(series: Series, n_states: int | None) -> Floats:
     """The peaks at the least averaging that shows several; a faint one if there is no other."""
     if n_states == 1:
         return series.samples().mean(axis=0, keepdims=True)
-    lag, steps = min(10, 1 + series.n_samples // 1000), resolution(series)
+    lag, steps = min(10, 1 + series.n_samples // 1000), rounding_steps(series)
     windows = [
         w for w in _WINDOWS if w == 1 or 8 * w <= min(series.typical_length, series.n_samples / 25)
     ]
@@ -111,7 +111,7 @@ def _peaks(series: Series, n_states: int | None) -> Floats:
     return kmeans2(samples, peaks, minit="matrix")[0]
 
 
-def with_window(cores: Cores, series: Series) -> Cores:
+def with_window(series: Series, cores: Cores) -> Cores:
     """Average away the measurement noise that would carry a sample into another core.
 
     That is the part of the mean squared step, between the two closest states, that does not grow
@@ -120,7 +120,7 @@ def with_window(cores: Cores, series: Series) -> Cores:
     if len(cores.centres) == 1 or series.typical_length < 16:
         return cores
     series = series.portion(_SAMPLES)
-    axis = min((b - a for a, b in combinations(cores.centres, 2)), key=np.linalg.norm)
+    axis = closest_axis(cores.centres)
     rows = series.trimmed(tail=2).rows(1 + series.n_samples // 100_000)
     along = series.values @ (axis / (axis @ axis))
     one, two = (np.mean((along[rows + lag] - along[rows]) ** 2) for lag in (1, 2))

@@ -17,14 +17,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rctorch._backend import recording, widened
 from rctorch.oscillators._fields import OSCILLATORS, Oscillator, own_parameters, slopes_at_start
-from rctorch.oscillators._program import Program, define, trace
+from rctorch.oscillators._program import Program, define, trace_field
 
 _PROGRAMS: dict[str, Program] = {}
 _FIELDS: WeakValueDictionary[str, "Field"] = WeakValueDictionary()
 
 
 def _traced(oscillator: Oscillator, constants: Tensor) -> tuple[str, Tensor] | None:
-    traced = trace(oscillator.field, len(oscillator.start), len(oscillator.constants))
+    traced = trace_field(oscillator.field, len(oscillator.start), len(oscillator.constants))
     if traced is None:
         return None
     program, numbers = traced

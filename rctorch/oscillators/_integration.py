@@ -1,7 +1,7 @@
 """Integrating a network: the operator, its checks, and the choice of substeps."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 
 import torch
@@ -11,6 +11,7 @@ from rctorch._backend import (
     CardSchedule,
     Kernel,
     Loop,
+    Outputs,
     Schedule,
     check_csr,
     check_tensors,
@@ -29,8 +30,6 @@ from rctorch.oscillators._torch_loops import (
     integrate_by_halving,
     integrate_fixed,
 )
-
-Outputs = Sequence[Tensor]
 
 
 def _prepare(problem: Problem) -> tuple[Problem, Callable[[Outputs], Outputs]]:

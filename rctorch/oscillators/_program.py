@@ -155,7 +155,7 @@ for _operation in _RULES:
     _define_methods(_operation)
 
 
-def trace(
+def trace_field(
     field: Callable[..., Sequence[Any]], n_variables: int, n_constants: int
 ) -> tuple[Program, list[float | Tensor]] | None:
     """The program of ``field`` and its further constants, or None if it is not such arithmetic."""

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from rctorch._backend import State, exact_matmul, largest
+from rctorch._backend import exact_matmul, largest, scan
 from rctorch.oscillators._binding import as_function
 from rctorch.oscillators._problem import MOST_SUBSTEPS, Problem, Tableau, between, diffusion
 
-Slope = Callable[[Tensor, State, float | Tensor], Tensor]
+Pulls = tuple[Tensor, ...]  # the drivers' pull at the start and the end of a step, or nothing
+Slope = Callable[[Tensor, Pulls, float | Tensor], Tensor]
 
 
 def slope_of(problem: Problem) -> Slope:
     field, degree = as_function(problem.field, problem.constants), problem.degrees()[:, None, None]
 
-    def slope(state: Tensor, pulls: State, fraction: float | Tensor) -> Tensor:
+    def slope(state: Tensor, pulls: Pulls, fraction: float | Tensor) -> Tensor:
         pull = between(pulls[0], pulls[1], fraction) if pulls else problem.pull(state)
         coupled = diffusion(pull, degree, state)
         if problem.coupling_matrix is not None:
@@ -33,7 +35,7 @@ def slope_of(problem: Problem) -> Slope:
 
 
 def take_step(
-    tableau: Tableau, dt: float, slope: Slope, state: Tensor, pulls: State = (), substeps: int = 1
+    tableau: Tableau, dt: float, slope: Slope, state: Tensor, pulls: Pulls = (), substeps: int = 1
 ) -> Tensor:
     """The state after ``dt``, by a Runge-Kutta method."""
     h = dt / substeps
@@ -46,13 +48,11 @@ def take_step(
     return state
 
 
-def _repeat(problem: Problem, advance: Callable[[Tensor, State], Tensor]) -> Tensor:
-    """``advance`` also gets the drivers' pull at the start and the end of its step, if any."""
+def _repeat(problem: Problem, advance: Callable[[Tensor, Pulls], Tensor]) -> Tensor:
     pulls = [] if problem.drivers is None else [problem.pull(now) for now in problem.drivers]
-    states = [problem.start]
-    for t in range(problem.n_steps):
-        states.append(advance(states[-1], tuple(pulls[t : t + 2])))
-    return torch.stack(states)
+    ends: list[Pulls] = list(pairwise(pulls)) or [()] * problem.n_steps
+    states, _ = scan(lambda state, pair: [advance(state, pair)], [problem.start], ends)
+    return torch.cat([problem.start[None], states])
 
 
 def integrate_fixed(problem: Problem, substeps: int) -> Tensor:
@@ -69,7 +69,7 @@ def integrate_by_halving(problem: Problem, fewest: int) -> Tensor:
     step = partial(take_step, problem.tableau, problem.dt, slope_of(problem))
     tolerance = max(problem.tolerance, 32 * torch.finfo(problem.start.dtype).eps)
 
-    def advance(state: Tensor, pulls: State) -> Tensor:
+    def advance(state: Tensor, pulls: Pulls) -> Tensor:
         substeps, fine = fewest, step(state, pulls, fewest)
         while substeps < MOST_SUBSTEPS // 32:
             substeps, coarse = 2 * substeps, fine
@@ -94,7 +94,7 @@ def integrate_adaptive(problem: Problem) -> Tensor:
     slope, span = slope_of(own), problem.start.new_tensor([0, problem.dt])
     shared = [own.weights, own.constants, own.coupling, own.coupling_matrix]
 
-    def advance(state: Tensor, pulls: State) -> Tensor:
+    def advance(state: Tensor, pulls: Pulls) -> Tensor:
         return odeint_adjoint(
             lambda time, now: slope(now, pulls, time / problem.dt),
             state,

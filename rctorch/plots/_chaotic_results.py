@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from rctorch import embedding
+from rctorch import embedding, proteins
 from rctorch.plots._common import get_axes, plain_legend, read_array, to_numpy
 
 
@@ -113,7 +113,7 @@ def bfactor_profile(
     handles = ax.plot(positions, values, color="black", linewidth=1.6) if measured else []
     labels = ["observed"] if measured else []
     for name, profile in profiles.items():
-        matched, r = embedding.match_profile(profile, values) if measured else (profile, None)
+        matched, r = proteins.match_profile(profile, values) if measured else (profile, None)
         labels.append(name if r is None else f"{name}, r = {r:.2f}")
         handles += ax.plot(positions, matched if rescale else profile, linewidth=1.1)
     ax.set(

@@ -4,7 +4,7 @@ from rctorch.proteins._baselines import flexibility_index, gnm_fluctuations
 from rctorch.proteins._descriptors import residue_descriptors
 from rctorch.proteins._features import as_structures, describe_structures, oscillator_features
 from rctorch.proteins._files import CAlphas, read_calpha, write_bfactors
-from rctorch.proteins._profiles import mean_correlation, observed_profiles
+from rctorch.proteins._profiles import match_profile, mean_correlation, observed_profiles
 
 __all__ = [
     "CAlphas",
@@ -12,6 +12,7 @@ __all__ = [
     "describe_structures",
     "flexibility_index",
     "gnm_fluctuations",
+    "match_profile",
     "mean_correlation",
     "observed_profiles",
     "oscillator_features",

@@ -104,6 +104,18 @@ def mean_correlation(predicted: Sequence[Any], observed: Sequence[Any]) -> float
     )
 
 
+def match_profile(predicted: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, float | None]:
+    """A profile moved and stretched to the observed mean and deviation, and their correlation.
+
+    NaN in ``observed`` has no say. If either is flat, nothing moves and the correlation is None.
+    """
+    own, other = predicted[np.isfinite(observed)], observed[np.isfinite(observed)]
+    if not (len(own) and np.ptp(own) and np.ptp(other)):
+        return predicted, None
+    standard = (predicted - own.mean()) / own.std()
+    return standard * other.std() + other.mean(), mean_correlation([own], [other])
+
+
 def _looks_like_confidence(protein: CAlphas) -> bool:
     """Many predictors write no header. Their scores reach 100 at most, and rise with burial."""
     if len(protein) < _FEWEST_TO_TELL or protein.b.max() > 100:

@@ -7,6 +7,7 @@ from rctorch.reservoir._readout import RidgeReadout
 from rctorch.reservoir._reservoir import Reservoir, check_leak_range
 from rctorch.reservoir._ridge import (
     check_moments_fit,
+    ridge_left_out,
     ridge_path,
     second_moments,
     solve_ridge,
@@ -21,6 +22,7 @@ __all__ = [
     "Rollout",
     "check_leak_range",
     "check_moments_fit",
+    "ridge_left_out",
     "ridge_path",
     "second_moments",
     "solve_ridge",

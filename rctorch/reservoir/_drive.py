@@ -1,6 +1,6 @@
 """Driving a reservoir with given inputs: the problem, its torch loop and its CPU schedule."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch import Tensor
 from rctorch._backend import (
     CardSchedule,
     Loop,
+    Outputs,
     Schedule,
-    State,
     as_array,
     check_tensors,
     in_threads,
@@ -42,7 +42,7 @@ class Drive(NamedTuple):
         return Weights(*self[3:])
 
 
-def _prepare(problem: Drive) -> tuple[Drive, Callable[[Sequence[Tensor]], Sequence[Tensor]]]:
+def _prepare(problem: Drive) -> tuple[Drive, Callable[[Outputs], Outputs]]:
     (inputs, state, restarts), weights = problem[:3], problem.weights.per_unit()
     n_units, n_inputs = weights.input_weights.shape
     check_input("inputs", inputs, n_inputs, weights.input_weights, min_axes=2)
@@ -81,17 +81,13 @@ def _in_torch(problem: Drive) -> list[Tensor]:
         return _empty(problem)
     weights, leak_rate = problem.weights, problem.leak_rate[:, None]
 
-    def advance(carried: State, given: State) -> tuple[State, Tensor]:
-        if restarts is None:
-            new = weights.step(given[0], carried[0], leak_rate)
-        else:
-            value, fresh = given
-            rate = torch.where(fresh, 1, leak_rate)
-            new = weights.step(value, torch.where(fresh, 0, carried[0]), rate)
-        return (new,), new
+    def advance(old: Tensor, value: Tensor, fresh: Tensor | None = None) -> list[Tensor]:
+        if fresh is None:
+            return [weights.step(value, old, leak_rate)]
+        return [weights.step(value, torch.where(fresh, 0, old), torch.where(fresh, 1, leak_rate))]
 
     series = [inputs.permute(1, 2, 0)] + ([] if restarts is None else [restarts.T])
-    _, states = scan(advance, (state.T.contiguous(),), inputs.shape[1], series)
+    states, _ = scan(advance, [state.T.contiguous()], *series)
     return [states.permute(2, 0, 1)]
 
 
@@ -129,7 +125,7 @@ def _run_fused(problem: Drive) -> list[Tensor]:
 
 
 def _reverse_fused(
-    problem: Drive, outputs: Sequence[Tensor], grads: Sequence[Tensor], wanted: Collection[str]
+    problem: Drive, outputs: Outputs, grads: Outputs, wanted: Collection[str]
 ) -> dict[str, Tensor]:
     units, transposed = problem.weights.packed(), problem.weights.transposed()
     arrays = [*_arrays(problem), as_array(outputs[0]), as_array(grads[0])]

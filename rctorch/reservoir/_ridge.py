@@ -163,3 +163,16 @@ def ridge_path(factor: Tensor, n_targets: int, penalties: Tensor) -> Tensor:
     left, singular, right = torch.linalg.svd(factor[:n, :n], driver=driver)
     gains = singular / (singular.square() + penalties[:, None])
     return right.T @ (gains[..., None] * (left.T @ factor[:n, n:]))
+
+
+def ridge_left_out(design: Tensor, targets: Tensor, penalties: Floats) -> tuple[Tensor, Tensor]:
+    """The weights under the β with the least leave-one-out error, and those left-out predictions.
+
+    The columns of ``design`` must be orthogonal.
+    """
+    squared, moments, fits = design.square(), design.T @ targets, []
+    for penalty in penalties:
+        inverse = 1 / (squared.sum(0) + penalty)[:, None]
+        leverage, solution = squared @ inverse, inverse * moments
+        fits.append((solution, (design @ solution - leverage * targets) / (1 - leverage)))
+    return min(fits, key=lambda fit: float((fit[1] - targets).square().sum()))

@@ -1,6 +1,6 @@
 """Running a closed loop: the problem, its torch loop and its CPU schedule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from rctorch._backend import (
     WIDTH,
     CardSchedule,
     Loop,
+    Outputs,
     Schedule,
-    State,
     as_array,
     check_indices,
     check_tensors,
@@ -90,7 +90,7 @@ def check_size(
     check_paths_fit(n_paths, n_steps, row_bytes, like.device)
 
 
-def prepare(problem: Roll) -> tuple[Roll, Callable[[Sequence[Tensor]], Sequence[Tensor]]]:
+def prepare(problem: Roll) -> tuple[Roll, Callable[[Outputs], Outputs]]:
     value, state, noise_scale, forcing, n_steps, *_ = problem
     weights = problem.weights.per_unit()
     n_units, n_columns = weights.input_weights.shape
@@ -169,8 +169,7 @@ def _in_torch(problem: Roll) -> list[Tensor]:
     leak_rate = problem.leak_rate[:, None]
     of_value, of_units = problem.readout_weight.T.split([value.shape[1], state.shape[1]])
 
-    def advance(carried: State, inputs: State) -> tuple[State, Tensor]:
-        (now, units), (words, scale, *push) = carried, inputs
+    def advance(now: Tensor, units: Tensor, words: Tensor, scale: Tensor, *push: Tensor) -> Outputs:
         units = weights.step(now.T, units, leak_rate)
         linear = problem.readout_bias + exact_matmul(now, of_value)
         step = plausible_step(linear + exact_matmul(units.T, of_units) - now, problem.longest_step)
@@ -182,19 +181,18 @@ def _in_torch(problem: Roll) -> list[Tensor]:
             cosines, sines = onto_circle(new[:, circles], new[:, circles + 1])
             columns = torch.cat([circles, circles + 1]).expand(len(new), -1)
             new = new.scatter(1, columns, torch.cat([cosines, sines], dim=1))
-        return (new, units), new
+        return new, units
 
     streams = torch.as_tensor(problem.streams(), device=value.device)
     given = [
         p.expand(-1, n_steps, -1).transpose(0, 1) for p in (noise_scale, forcing) if p is not None
     ]
-    carried: State = (value, state.T.contiguous())
+    carried: Outputs = (value, state.T.contiguous())
     block, stretches = max(_LEAST_BLOCK, _DRAWS_AT_ONCE // len(value)), []
     for start in range(0, n_steps, block):
         steps = torch.arange(start, min(n_steps, start + block), device=value.device)
         words = random_word(streams, problem.first_step + steps[:, None])
-        inputs = [words, *(part[start : start + block] for part in given)]
-        carried, values = scan(advance, carried, len(steps), inputs)
+        values, carried = scan(advance, carried, words, *(p[start : start + block] for p in given))
         stretches.append(values.transpose(0, 1))
     return [torch.cat(stretches, dim=1), carried[1].T]
 

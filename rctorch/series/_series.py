@@ -118,7 +118,7 @@ class Series:
             return np.concatenate(self.stretches())
         return self.values[self.rows(stride)]
 
-    def trimmed(self, head: int | Integers = 0, tail: int = 0) -> "Series":
+    def trimmed(self, head: int = 0, tail: int = 0) -> "Series":
         """Without the first ``head`` and last ``tail`` rows of each stretch."""
         starts, stops = self.segments[:, 0] + head, self.segments[:, 1] - tail
         return replace(self, segments=np.stack([starts, stops], axis=1)[stops > starts])

@@ -59,10 +59,10 @@ class Committor:
         self,
         points: Floats,
         estimate: Floats,
-        seed: int,
         settings: TransitionSettings,
         design: Design,
         level: float,
+        seed: int,
     ) -> Floats:
         """``(n, K, 2)``: the spread of models that learn again from recordings of this one."""
         size = min(self.n_samples, int(design.lengths.sum()), _MOST_SAMPLES)

@@ -23,10 +23,10 @@ _CONTEXT = 32  # samples before a block, which tell a hidden chain where it stan
 
 def model_kinetics(
     model: PathModel,
-    settings: TransitionSettings,
-    design: Design,
     labeller: Labeller,
     counted: Kinetics,
+    settings: TransitionSettings,
+    design: Design,
     seed: int,
     controls: Tensor | None = None,
     verbose: bool = False,
@@ -56,7 +56,7 @@ def model_kinetics(
         int(np.clip(_WANTED_TRANSITIONS * per_transition, _FEWEST_STEPS, _MOST_STEPS))
     )
     if controls is not None and result.n_transitions < _TOO_FEW and counted.n_transitions:
-        return _carried_on(model, design, labeller, counted, result, seed, controls)
+        return _carried_on(model, labeller, counted, result, design, seed, controls)
     intervals = Bootstrap(model, settings, design, counted, measure).intervals
     method = f"{counted.method}, in generated paths"
     return replace(result, intervals=intervals(result, seed, controls, verbose), method=method)
@@ -69,10 +69,10 @@ def _pooled(counted: Kinetics) -> Tally:
 
 def _carried_on(
     model: PathModel,
-    design: Design,
     labeller: Labeller,
     counted: Kinetics,
     generated: Kinetics,
+    design: Design,
     seed: int,
     controls: Tensor,
 ) -> Kinetics:

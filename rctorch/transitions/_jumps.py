@@ -11,7 +11,6 @@ from rctorch._backend import (
     Loop,
     Pace,
     Schedule,
-    State,
     as_array,
     bare_kernel,
     check_indices,
@@ -42,11 +41,10 @@ def _in_torch(problem: Jumps) -> list[Tensor]:
     ladders, states, uniforms = problem
     ladders, paths = ladders.expand(*uniforms.shape, -1, -1), torch.arange(len(states)).to(states)
 
-    def advance(carried: State, given: State) -> tuple[State, Tensor]:
-        new = (given[0][paths, carried[0], :-1] <= given[1][:, None]).sum(1)
-        return (new,), new
+    def advance(state: Tensor, ladder: Tensor, uniform: Tensor) -> list[Tensor]:
+        return [(ladder[paths, state, :-1] <= uniform[:, None]).sum(1)]
 
-    return [scan(advance, (states,), uniforms.shape[1], [ladders.transpose(0, 1), uniforms.T])[1].T]
+    return [scan(advance, [states], ladders.transpose(0, 1), uniforms.T)[0].T]
 
 
 @bare_kernel

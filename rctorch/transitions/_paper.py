@@ -2,30 +2,12 @@
 
 from typing import Any
 
+_COLUMNS = ("n_units", "input_scaling", "degree", "spectral_radius", "leak_rate", "ridge", "dt")
+_METHOD = {"noise": "pooled", "variant": "paper", "self_check": False}
 
-def _example(
-    n_units: int,
-    input_scaling: float,
-    degree: float,
-    spectral_radius: float,
-    leak_rate: float,
-    ridge: float,
-    dt: float,
-    noise_scale: float = 1.0,
-) -> dict[str, Any]:
-    return {
-        "n_units": n_units,
-        "input_scaling": input_scaling,
-        "degree": degree,
-        "spectral_radius": spectral_radius,
-        "leak_rate": leak_rate,
-        "ridge": ridge,
-        "dt": dt,
-        "noise_scale": noise_scale,
-        "noise": "pooled",
-        "variant": "paper",
-        "self_check": False,
-    }
+
+def _example(*values: float, noise_scale: float = 1.0) -> dict[str, Any]:
+    return dict(zip(_COLUMNS, values, strict=True)) | {"noise_scale": noise_scale} | _METHOD
 
 
 # With no bias the learned map is odd, so a tilted well needs one model for each direction.

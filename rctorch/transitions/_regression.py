@@ -28,7 +28,7 @@ _N_FOLDS = 5
 _RIDGES = 10.0 ** np.arange(-10, 1)
 _MEMORY_WEIGHTS = (0.03, 0.2, 1.0)
 _INCREMENT_WEIGHT = 0.3
-_SHORT_WASHOUT, _LONGEST_WASHOUT = 10, 100
+_WASHOUT = 10
 _N_STARTS = 512
 _STEP_MARGIN = 1.5
 _TRIAL_RIDGE = 1e-6
@@ -82,8 +82,7 @@ class Regression:
     ) -> None:
         self.series, self.reservoir, self.circles = series, reservoir, circles
         self.as_published = settings.variant == "paper"
-        least = min(_SHORT_WASHOUT, series.typical_length // 10)
-        washout = (series.lengths // 10).clip(least, _LONGEST_WASHOUT) * (not self.as_published)
+        washout = 0 if self.as_published else min(_WASHOUT, series.typical_length // 10)
         self.rows = series.trimmed(washout, 1).rows()
         searching = is_auto(settings.ridge) or is_auto(settings.memory)
         n_folds = min(_N_FOLDS, len(self.rows)) if searching else 1

@@ -120,7 +120,7 @@ class SteeredModel(PathModel):
         steps = (chances + torch.diag_embed(1 - chances.sum(-1))).unbind(-1)
         return torch.stack(list(accumulate(steps)), -1)  # cumsum is not deterministic on a card
 
-    def _words(self, n_paths: int, seed: int, first: int, n_steps: int) -> Tensor:
+    def _words(self, n_paths: int, first: int, n_steps: int, seed: int) -> Tensor:
         origin = random_word(self.groups.new_full((1,), seed), self.groups.new_full((1,), 2))
         streams = random_word(origin, torch.arange(n_paths, device=origin.device))
         return random_word(streams[:, None], first + torch.arange(n_steps, device=origin.device))
@@ -140,7 +140,7 @@ class SteeredModel(PathModel):
         block = max(_LEAST_BLOCK, _VALUES_AT_ONCE // int(values.numel()))
         for first in range(0, n_steps, block):
             size = min(block, n_steps - first)
-            words = self._words(n_paths, seed, first, size)
+            words = self._words(n_paths, first, size, seed)
             staying = hidden[:, None].expand(-1, size)
             ahead = self._walk(hidden, words, controls, first) if noisy else staying
             levels = torch.cat([recent[:, 1:], self.groups[ahead]], dim=1)
@@ -202,7 +202,7 @@ class SteeredModel(PathModel):
     def _looking_ahead(
         self, starts: SteeredStarts, noise: Tensor, seed: int, controls: Tensor | None
     ) -> Starts:
-        words = self._words(len(starts.values), seed, -self.lead, self.lead)
+        words = self._words(len(starts.values), -self.lead, self.lead, seed)
         ahead = self._walk(starts.hidden, words, controls, 0)
         recent = torch.cat([starts.recent[:, : -self.lead], self.groups[ahead]], dim=1)
         return SteeredStarts(noise + self._ideal(recent)[:, 0], starts.states, ahead[:, -1], recent)
@@ -251,7 +251,7 @@ class SteeredModel(PathModel):
         if controls is None:
             return counted  # the chain was fitted to have these rates
         hidden = torch.tensor(self._draw_hidden(_N_PATHS, seed, controls)).to(self.groups)
-        labels = self._walk(hidden, self._words(_N_PATHS, seed, 0, _SIMULATED_STEPS), controls, 0)
+        labels = self._walk(hidden, self._words(_N_PATHS, 0, _SIMULATED_STEPS, seed), controls, 0)
         edges = _SIMULATED_STEPS * np.arange(_N_PATHS + 1)
         dwells = Dwells.from_labels(labels.numpy(force=True).ravel(), edges)
         return self._law.kinetics(counted, controls.numpy(force=True).ravel(), dwells)

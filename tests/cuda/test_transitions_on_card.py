@@ -103,7 +103,7 @@ def test_paths_must_fit_where_they_are_collected(card, loops_on_card, monkeypatc
     x, judged = wells()[0], {}
 
     def check_memory(n_bytes, what, remedy, device):
-        judged[what] = device
+        judged.setdefault(what, device)  # the blocks are judged later, where they are made
 
     monkeypatch.setattr("rctorch._checks.check_memory", check_memory)
     with card:

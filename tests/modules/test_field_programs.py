@@ -5,7 +5,7 @@ import operator
 import pytest
 import torch
 
-from rctorch.oscillators._program import define, trace
+from rctorch.oscillators._program import define, trace_field
 
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
@@ -53,7 +53,7 @@ def test_a_program_and_its_pullback_equal_autograd(first, second):
     weights, slopes = point.new_tensor([0.7, -1.1]), torch.stack(field(*point))
     expected = torch.cat([slopes, *torch.autograd.grad(slopes, point, weights)])
 
-    program, numbers = trace(field, n_variables=2, n_constants=1)
+    program, numbers = trace_field(field, n_variables=2, n_constants=1)
     lines, grads = program.backward_lines()
     results = [*program.results, *(grads.get(name, "0 * g0") for name in ("u0", "u1", "c0"))]
     body = [*program.forward_lines(), *lines, f"return {', '.join(results)}"]

@@ -1,9 +1,10 @@
-"""Imports point one way, and heavy libraries wait until a call needs them."""
+"""The structure of the source: imports point one way, and a name has one meaning."""
 
 import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -67,3 +68,35 @@ def test_importing_loads_only_what_is_needed():
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=ROOT)
     assert printed.split() == ["False", "set()"]
+
+
+def nodes(kind, packages=FILES):
+    for path in (path for package in packages for path in FILES[package]):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        yield from (node for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name.lstrip("_") for node in nodes(ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_arguments_come_in_the_order_that_the_manual_gives():
+    text = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
+    order = re.findall(r"`(\w+)`", text.split("in this order:")[1].split(".")[0])
+    assert len(order) > 8
+
+    def is_in_order(function):
+        names = [argument.arg for argument in function.args.args if argument.arg != "self"]
+        places = [order.index(name) for name in names[1:] if name in order]
+        return places == sorted(places)
+
+    # The last release documents `blocks` with `verbose` last, so `controls` had to follow it.
+    assert [f.name for f in nodes(ast.FunctionDef) if not is_in_order(f)] == ["blocks"]
+
+
+def test_plots_compute_no_statistic():
+    statistics = re.compile(r"histogram\w*|bincount|mean|std|var|corrcoef|exp|log|lstsq|polyfit")
+    called = [call.func for call in nodes(ast.Call, ["plots"])]
+    names = {ast.unparse(f) for f in called if statistics.fullmatch(getattr(f, "attr", ""))}
+    assert len(called) > 300 and not names

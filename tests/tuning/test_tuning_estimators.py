@@ -23,7 +23,7 @@ from rctorch.estimators import (
 )
 from rctorch.transitions import PAPER_SETTINGS, TransitionModel
 from rctorch.tuning import default_space, tune
-from rctorch.tuning._spaces import Space
+from rctorch.tuning._spaces import SearchSpace
 
 pytestmark = pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
 WELL = systems.double_well(6000, random_state=0)[0]
@@ -147,7 +147,7 @@ def test_labels_without_meaning_score_at_chance():
     ],
 )
 def test_the_default_space_holds_the_starting_settings(estimator):
-    space = Space(default_space(estimator), estimator)
+    space = SearchSpace(default_space(estimator), estimator)
     nearest = {name: space.nearest_to_start(name) for name in space.names}
     assert space.settings(nearest) == space.settings({})
 
@@ -181,7 +181,7 @@ def test_every_setting_of_the_default_space_changes_the_result(model):
         changed.fit(table, np.r_[0, 1, 0, 1, np.full(56, -1)])
         return getattr(changed, "transform", getattr(changed, "predict_proba", None))(table)
 
-    space, start = Space(default_space(model), model), result()
+    space, start = SearchSpace(default_space(model), model), result()
     for name in space.names:
         other = space.settings({name: space.sweep(name, 3)[0]})[name]
         assert not np.array_equal(result(**{name: other}), start), name
