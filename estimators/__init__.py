@@ -14,6 +14,5 @@ __all__ = [
     "TEPCClassifier",
     "TEPCTransformer",
     "TrajectoryClassifier",
-    "labelled_rows",
     "load",
 ]

@@ -28,11 +28,9 @@ from rctorch.embedding._weights import (
 __all__ = [
     "PRESETS",
     "ChaoticEmbedding",
-    "LabelledNetwork",
     "Settings",
     "biweight_kernel",
     "cutoff_kernel",
-    "distance_blocks",
     "equal_width_filtration",
     "exponential_kernel",
     "laplacian",
@@ -44,9 +42,7 @@ __all__ = [
     "perturbative_trajectories",
     "power_kernel",
     "radius_filtration",
-    "read_distances",
     "rs_scores",
     "shifted_exponential_kernel",
-    "state_from_format_1",
     "trajectory_statistics",
 ]

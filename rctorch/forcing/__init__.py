@@ -5,11 +5,4 @@ from rctorch.forcing._flow import Flow
 from rctorch.forcing._model import ForcedModel, ForcedStarts
 from rctorch.forcing._published import PUBLISHED_SETTINGS, PublishedMethod
 
-__all__ = [
-    "PUBLISHED_SETTINGS",
-    "Flow",
-    "ForcedModel",
-    "ForcedStarts",
-    "PublishedMethod",
-    "learn_forcing",
-]
+__all__ = ["PublishedMethod"]

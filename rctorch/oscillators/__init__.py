@@ -13,6 +13,5 @@ __all__ = [
     "as_graph",
     "get_oscillator",
     "largest_lyapunov_exponent",
-    "lorenz",
     "synchronization_index",
 ]

@@ -8,15 +8,11 @@ from rctorch.proteins._profiles import match_profile, mean_correlation, observed
 
 __all__ = [
     "CAlphas",
-    "as_structures",
     "describe_structures",
     "flexibility_index",
     "gnm_fluctuations",
-    "match_profile",
     "mean_correlation",
-    "observed_profiles",
     "oscillator_features",
     "read_calpha",
-    "residue_descriptors",
     "write_bfactors",
 ]

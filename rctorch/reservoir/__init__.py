@@ -14,18 +14,4 @@ from rctorch.reservoir._ridge import (
     triangle,
 )
 
-__all__ = [
-    "ClosedLoop",
-    "Reservoir",
-    "ResidualNoise",
-    "RidgeReadout",
-    "Rollout",
-    "check_leak_range",
-    "check_moments_fit",
-    "ridge_left_out",
-    "ridge_path",
-    "second_moments",
-    "solve_ridge",
-    "spectral_radius",
-    "triangle",
-]
+__all__ = ["ClosedLoop", "Reservoir", "ResidualNoise", "RidgeReadout", "Rollout", "spectral_radius"]

@@ -7,22 +7,4 @@ from rctorch.series._screening import screen
 from rctorch.series._series import EPOCH, Series
 from rctorch.series._timing import IndexStep, sampling_interval
 
-__all__ = [
-    "EPOCH",
-    "Controls",
-    "Coordinates",
-    "IndexStep",
-    "Periodic",
-    "Recordings",
-    "Series",
-    "changes_in",
-    "conditions",
-    "holds_recordings",
-    "one_condition",
-    "read_controls",
-    "read_periods",
-    "read_recordings",
-    "sampling_interval",
-    "screen",
-    "short_way",
-]
+__all__: list[str] = []

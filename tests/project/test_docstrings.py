@@ -58,12 +58,13 @@ def test_every_name_in_the_reference_has_its_sections():
     assert not {name: lacks for name, lacks in missing.items() if lacks}
 
 
-@pytest.mark.parametrize("package", ["datasets", "plots", "systems", "topology", "tuning"])
-def test_the_reference_lists_all_of_a_package_that_only_users_import(package):
+@pytest.mark.parametrize("package", rctorch._SUBPACKAGES)
+def test_a_package_exports_what_the_reference_lists_and_no_more(package):
     exported = {
         f"{package}.{name}" for name in getattr(rctorch, package).__all__ if not name.isupper()
     }
-    assert not exported - set(names_in_the_reference())
+    listed = {name for name in names_in_the_reference() if name.startswith(f"{package}.")}
+    assert exported - {"kinetics.FitWarning"} == listed  # that one is listed under transitions
 
 
 @pytest.mark.release
