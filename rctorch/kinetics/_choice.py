@@ -142,7 +142,11 @@ class Contest:
             # At a coarse stride, states on the edges would let the chain mimic any slow passage.
             chain = _proposals.merged(self.best.chain, self.best.groups)
             fit = chain.fit_to(self.track).improved(self.track, 10, 1)
-        gains = fit.held_out_scores(self.track) - self.smooth.scores
+        rivals, columns = [self.smooth.scores], self.track.values.T[..., None]
+        if len(columns) > 1:  # the chain gives each column its own noise, with far fewer weights
+            apart = [fit_smooth(self.track._replace(values=own)).scores for own in columns]
+            rivals.append(np.sum(apart, axis=0))
+        gains = fit.held_out_scores(self.track) - max(rivals, key=np.sum)
         return float(gains.sum()), float(gains.std() * len(gains) ** 0.5)
 
 

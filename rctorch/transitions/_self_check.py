@@ -59,34 +59,25 @@ class Learner:
     def learn(self, given: TransitionSettings, self_check: bool, verbose: bool = False) -> Fit:
         """Fit with the ``given`` settings; the self-check varies only those that are "auto"."""
         checkable = self.series.n_samples >= FEWEST_TO_CHECK and self.series.typical_length >= 4
-        with tqdm(desc="fit", unit="model", total=1, disable=not verbose) as bar:
-            reference = (
-                Reference(self.series, self.labeller, True) if self_check and checkable else None
-            )
+        with tqdm(desc="fit", unit="model", disable=not verbose) as bar:
+            reference = None
+            if self_check and checkable:
+                reference = Reference(self.series, self.labeller, True)
             may_steer = given.variant != "paper" and len(self.labeller.centres) > 1
-            if may_steer and self.counted.is_hidden:
-                return self._for_levels(given, reference)
-            first = self.attempt(given, reference)
+            has_levels = may_steer and self.counted.is_hidden
+            best = (self._for_levels if has_levels else self.attempt)(given, reference)
             bar.update()
-            if first.passes:
-                return first
-            if may_steer and first.comparison and first.comparison.trend > 1:
+            if best.passes or (has_levels and self.series.controls is not None):
+                return best
+            if may_steer and best.comparison and best.comparison.trend > 1:
                 return self._steered(given, reference)
-            part = replace(self, series=self.series.portion(_SEARCH_SAMPLES))
-            is_whole = part.series.n_samples == self.series.n_samples
-            part_reference = reference if is_whole else Reference(part.series, self.labeller, True)
-            alternatives = list(_alternatives(given, first.settings, part.series))
-            bar.total += len(alternatives)
-            best = first
-            for settings in alternatives:
-                trial = part.attempt(settings, part_reference)
+            # One-step error cannot rank generators, but paths can.
+            for settings in _alternatives(given, self.series, has_levels):
+                best = _better(best, self.attempt(settings, reference))
                 bar.update()
-                best = _better(best, trial)
                 if best.passes:
                     break
-            if best is first or is_whole:
-                return best
-            return _better(first, self.attempt(best.settings, reference))
+            return best
 
     def _for_levels(self, given: TransitionSettings, reference: Reference | None) -> Fit:
         """The reservoir alone if it finds the rates with no calibration, and else a steered one."""
@@ -138,14 +129,10 @@ def _better(holder: Fit, challenger: Fit) -> Fit:
 
 
 def _alternatives(
-    given: TransitionSettings, chosen: TransitionSettings, series: Series
+    given: TransitionSettings, series: Series, has_levels: bool
 ) -> Iterator[TransitionSettings]:
-    """Other values for the open settings. One-step error cannot rank generators, but paths can."""
-    if is_auto(given.ridge):  # behind a filter, paths ring with what the regression amplified
-        if given.variant != "paper" and is_smooth(series):
-            yield replace(given, dither=0.1, ridge=1e-7)
-        yield replace(chosen, ridge=100 * chosen.ridge)
-    if given.noise != "pooled":  # rare jumps need their own leaves
-        yield replace(chosen, leaf_size=30)
-    if is_auto(given.input_scaling):  # units that saturate less mimic a filter better
-        yield replace(given, input_scaling=chosen.input_scaling / 2)
+    """Other settings for the reservoir alone. Wells behind a slow filter can pass for levels."""
+    if is_auto(given.ridge) and given.variant != "paper" and is_smooth(series):
+        yield replace(given, dither=0.1, ridge=1e-7)  # or paths ring with what was amplified
+    if given.noise != "pooled" and not has_levels:
+        yield replace(given, leaf_size=30)  # rare jumps need their own leaves
