@@ -92,16 +92,15 @@ class Contest:
         if self._has_found_the_rounding():
             return False
         gain, error = self._held_out_gain() if has_folds else (0.0, np.inf)
-        if (gain < -2 * error and not self._has_odd_noise(self.best)) or len(
-            self.levels.centres
-        ) == 1:
+        has_lost = gain < -2 * error and not self._has_odd_noise(self.best)
+        if has_lost or len(self.levels.centres) == 1:
             return False
         if gain > 2 * error:
             return True
         by_chain = self.levels.dwells(self.part).n_transitions
         is_flat = self.view.stride == 1 and (self.levels.chain.memory < _FLAT).all()
-        is_likelier = gain > 0 and not 0 < self._by_cores < _FEWER * by_chain
-        return by_chain > 0 and bool(is_flat or is_likelier or by_chain < _FEWER * self._by_cores)
+        is_alone = gain > 0 and not self._by_cores  # no wells were found
+        return by_chain > 0 and bool(is_flat or is_alone or by_chain < _FEWER * self._by_cores)
 
     @cached_property
     def _by_cores(self) -> int:

@@ -10,11 +10,8 @@ from rctorch.kinetics._chain import Chain
 
 _VISIT_EVIDENCE = 2.0  # nats that a visit must give for its level over another
 _NO_MEMORY = 2.0  # the odds of staying over swapping
-_SPIKE, _BRIEF = 1.25, 5.0  # mean dwells, in samples
-_ON_A_LEVEL = 0.25  # squared deviations
+_SPIKE = 1.25  # a mean dwell, in samples
 _FEW_VISITS, _PASSING = 12, 0.02
-_RARE = 0.25  # of another state's occupancy
-_OVERLAPPING = 2.8  # deviations between two states within which their density hardly dips
 _EDGE_SAMPLES, _EDGE_CONTRAST = 2.5, 3.0
 
 
@@ -52,7 +49,7 @@ def group_states(chain: Chain, n_steps: float) -> Integers:
     groups = np.arange(len(chain.levels))
     while groups.any():
         pooled = Pooled.of(chain, groups)
-        rules = (_spiking, _coinciding, _swapping, _in_a_tail, _passed_through)
+        rules = (_spiking, _coinciding, _swapping, _passed_through)
         pair = next(filter(None, (rule(pooled) for rule in rules)), None)
         pair = pair or _off_baseline(pooled, chain.wander, n_steps)
         if pair is None:
@@ -75,29 +72,18 @@ def _joined(groups: Integers, first: int, second: int) -> Integers:
 
 
 def _spiking(pooled: Pooled) -> tuple[int, int] | None:
-    """A state that is hardly ever held for two samples, and the one that it interrupts.
-
-    If it lies right on a lasting level, it is a flicker to that level instead.
-    """
-    squares, widths = _separations(pooled)
-    is_flicker = ((squares + widths < _ON_A_LEVEL) & (pooled.dwells > _BRIEF)).any(axis=1)
-    spikes = np.flatnonzero((pooled.dwells < _SPIKE) & ~is_flicker)
+    """A state that is hardly ever held for two samples, and the one that it interrupts."""
+    spikes = np.flatnonzero(pooled.dwells < _SPIKE)
     return (int(spikes[0]), int(pooled.partners[spikes[0]])) if len(spikes) else None
-
-
-def _separations(pooled: Pooled) -> tuple[Floats, Floats]:
-    """The squared distances in deviations, and what the widths add to Bhattacharyya's distance."""
-    own, other = pooled.variances[:, None], pooled.variances
-    squares = ((pooled.positions[:, None] - pooled.positions) ** 2 * 2 / (own + other)).sum(axis=2)
-    np.fill_diagonal(squares, np.inf)
-    return squares, 4 * np.log((own + other) / (2 * np.sqrt(own * other))).sum(axis=2)
 
 
 def _coinciding(pooled: Pooled) -> tuple[int, int] | None:
     """Two states that differ in lifetime or width, and not in position: the parts of a burst."""
-    squares, widths = _separations(pooled)
+    variances = (pooled.variances[:, None] + pooled.variances) / 2
+    squares = ((pooled.positions[:, None] - pooled.positions) ** 2 / variances).sum(axis=2)
+    np.fill_diagonal(squares, np.inf)
     evidence = squares / 2 * np.minimum.outer(pooled.dwells, pooled.dwells)
-    return _closest(squares, (evidence < _VISIT_EVIDENCE) | (squares < widths))
+    return _closest(squares, evidence < _VISIT_EVIDENCE)
 
 
 def _swapping(pooled: Pooled) -> tuple[int, int] | None:
@@ -106,13 +92,6 @@ def _swapping(pooled: Pooled) -> tuple[int, int] | None:
     partners = pooled.partners
     odds = stays * stays[partners] / (flows[own, partners] * flows[partners, own])
     return (int(odds.argmin()), int(partners[odds.argmin()])) if odds.min() < _NO_MEMORY else None
-
-
-def _in_a_tail(pooled: Pooled) -> tuple[int, int] | None:
-    """A brief, rare state, and the common one whose noise reaches it."""
-    squares, occupancy = _separations(pooled)[0], pooled.flows.sum(axis=1)
-    is_minor = (pooled.dwells[:, None] < _BRIEF) & (occupancy[:, None] < _RARE * occupancy)
-    return _closest(squares, is_minor & (squares < _OVERLAPPING**2))
 
 
 def _off_baseline(pooled: Pooled, wander: Floats, n_steps: float) -> tuple[int, int] | None:

@@ -1,23 +1,20 @@
 """Find the hidden chain of a track: begin with too many states, and merge them one by one."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import ndimage, stats
 
 from rctorch._backend import Integers, in_threads
 from rctorch.kinetics import _proposals
 from rctorch.kinetics._chain import MOST_STATES, Chain, ChainFit, Track
-from rctorch.kinetics._filter import N_NOISE
 from rctorch.kinetics._grouping import group_states, pooled_counts
 
 SEARCHED = 32_000  # samples of the track on which the search begins
 _FIRST_STATES = 12
 _HIGHEST_PRICE, _BRIEF_PRICE = 1.5, 0.5  # nats for a change of level
 _PRICE_SHARE = 0.25  # of what the average change earns
-_BASELINE_WINDOW = 1500
 _MOST_ROUNDS = 3
 _LASTING = 24  # samples: the dwell of a rare level that is sought in a slow signal
 _PROMISING = 0.15  # of the best opening's gain, by which another may fall short of it
@@ -68,27 +65,20 @@ class ChainSearch:
     @cached_property
     def pair(self) -> ChainFit:
         """Two lasting states."""
-        return self._opened(self.track, 2, 0.03, 0.0)
+        return self._opened(2, 0.03, 0.0)
 
     @cached_property
     def crowds(self) -> list[ChainFit]:
-        """Too many states: for brief dwells, for coloured noise, and for a drifting baseline."""
-        track, many = self.track, min(MOST_STATES, max(_FIRST_STATES, self.least_levels + 4))
-        plans = [(track, many, 0.3, 0.0), (track, many, 0.03, 0.7)]
-        if (level := _without_baseline(track)) is not None:
-            plans.append((level, many, 0.3, 0.0))
-        return in_threads(lambda plan: self._opened(*plan), plans)
+        """Too many states: for brief dwells, and for coloured noise."""
+        many = min(MOST_STATES, max(_FIRST_STATES, self.least_levels + 4))
+        return in_threads(lambda plan: self._opened(many, *plan), [(0.3, 0.0), (0.03, 0.7)])
 
-    def _opened(self, on: Track, n_states: int, leaving: float, memory: float) -> ChainFit:
-        levels = _proposals.spread_levels(on, n_states)
-        fit = _proposals.first_chain(on, levels, leaving, memory).fit_to(on)
+    def _opened(self, n_states: int, leaving: float, memory: float) -> ChainFit:
+        track, levels = self.track, _proposals.spread_levels(self.track, n_states)
+        fit = _proposals.first_chain(track, levels, leaving, memory).fit_to(track)
         if not memory:
-            fit = fit.improved(on, 10 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
-        if on is not self.track:
-            following = np.zeros_like(fit.chain.weights)
-            following[:, N_NOISE - 2] = 1
-            fit = replace(fit.chain, weights=following).fit_to(self.track)
-        return fit.improved(self.track, 5 if memory else 3, 5 * self.tolerance)
+            fit = fit.improved(track, 10 if n_states > 2 else 2, 5 * self.tolerance, plain=True)
+        return fit.improved(track, 5 if memory else 3, 5 * self.tolerance)
 
     @cached_property
     def single(self) -> Candidate:
@@ -105,8 +95,7 @@ class ChainSearch:
         self._explore([partial(self._descend, fit) for fit in promising])
         for _ in range(_MOST_ROUNDS):
             before = self._polished(self.best())
-            splits = (_proposals.split_in_position, _proposals.split_in_time)
-            self._explore([partial(self._grow, before, split(before.chain)) for split in splits])
+            self.found += self._grow(before, _proposals.split_in_time(before.chain))
             if self.best().n_levels <= before.n_levels:
                 break
         return self.best()
@@ -185,22 +174,3 @@ class ChainSearch:
             if loss > _HIGHEST_PRICE * peak.n_changes + 10 * self.tolerance:
                 break
         return route
-
-
-def _without_baseline(track: Track) -> Track | None:
-    """The track less its running mean, if that leaves most of it and sharpens its histogram."""
-    if track.values.shape[1] > 1 or len(track.values) < 4 * _BASELINE_WINDOW:
-        return None
-    known = ~np.isnan(track.values)
-    sums, sizes = (
-        ndimage.uniform_filter1d(part, _BASELINE_WINDOW, axis=0)
-        for part in (np.nan_to_num(track.values), known.astype(np.float32))
-    )
-    level = track.values - sums / (sizes + 1e-9)
-    edges = np.arange(-6, 6, 0.04) * track.values[known].std()
-    raw, left = (
-        np.histogram(x[known] - x[known].mean(), edges)[0] + 1e-9 for x in (track.values, level)
-    )
-    is_fast = level[known].var() > 0.5 * track.values[known].var()
-    sharper = stats.entropy(left) < stats.entropy(raw) - 0.05
-    return track._replace(values=level) if is_fast and sharper else None
