@@ -207,3 +207,17 @@ def test_a_format_1_file_that_sampled_with_its_default_model_still_does(tmp_path
     np.testing.assert_array_equal(paired.sample(20, 2), default.sample(20, 2))
     np.testing.assert_array_equal(paired.forecast(TRACE, 9), load(original).forecast(TRACE, 9))
     assert not np.allclose(paired.forecast(TRACE, 9), default.forecast(TRACE, 9))
+
+
+def test_the_spread_covers_the_detail_that_no_forecast_resolves(model, path):
+    ensembles = np.array([model.forecast(path[:t], 10, 50, t)[..., 0] for t in ORIGINS])
+    low, high = np.quantile(ensembles, [0.05, 0.95], axis=1)
+    truth = np.array([path[t : t + 10] for t in ORIGINS])
+    assert 0.7 < np.mean((low < truth) & (truth < high)) < 0.99
+
+
+def test_skill_counts_even_if_measurement_noise_hides_its_first_steps():
+    path = systems.mixed_frequency_well(9000, random_state=0)[0, :, 0]
+    seen = path + 0.01 * np.random.default_rng(0).standard_normal(9000)
+    mean = fitted(seen[:8000], n_units=80).forecast(seen[:8500], 200, 20).mean(0)[:, 0]
+    assert np.abs(mean - path[8500:8700]).max() < 0.06

@@ -266,6 +266,7 @@ def test_labelled_ion_channels(name):
     prepared = kinetics.prepare(x)
     assert prepared.kinetics.rate == pytest.approx(rate_of(truth), rel=0.05)
     levels = np.array([x[truth == level].mean() for level in np.unique(truth)])
+    assert len(prepared.states) == len(levels)
     thresholded = np.mean(np.abs(x[:, None] - levels).argmin(axis=1) == truth)
     assert np.mean(prepared.labeller.labels(prepared.encoded) == truth) > max(0.95, thresholded)
 

@@ -5,14 +5,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from scipy.signal import lfilter
+from scipy.signal import bessel, lfilter
 
+from benchmarks._transition_cases import noisy_telegraph
 from rctorch import systems
+from rctorch.estimators import NoiseTransitionRC
 from rctorch.kinetics import Cores
 from rctorch.series import Series
 from rctorch.transitions import Learner, Reference, TransitionSettings, on_grid
 from rctorch.transitions._calibration import _calibrate
 
+pytestmark = pytest.mark.filterwarnings("ignore::rctorch.kinetics.FitWarning")
 CORES = Cores(np.array([[-1.0], [1.0]]))
 
 
@@ -54,8 +57,8 @@ def test_with_memory_the_noise_may_depend_on_the_speed():
 
 
 def test_memory_that_wins_by_chance_is_dropped():
-    wells = systems.double_well(3000, 10, random_state=0)[..., 0]
-    assert sum(learned(x, n_units=40).has_memory for x in wells) <= 1
+    wells = systems.double_well(3000, 100, random_state=0)[..., 0]
+    assert np.mean([learned(x, n_units=40).has_memory for x in wells]) <= 0.1
 
 
 def test_units_forget_their_start_within_a_short_recording():
@@ -101,3 +104,37 @@ def test_calibration_trusts_a_model_less_the_further_it_is_from_the_count(
 
     found, _ = _calibrate(model, adjusted, None, 2.0, reference, 0)
     assert after[0] < 10 * np.log(found.rate / 0.01) < after[1]
+
+
+def test_the_start_of_a_stretch_is_not_taken_for_noise():
+    """There the reservoir cannot know the speed yet."""
+    x = systems.inertial_well(12_000, random_state=0)[0, :, 0]
+    cut, whole = (learned(y).loop.noise.residuals.std().item() for y in (x.reshape(-1, 150), x))
+    assert cut == pytest.approx(whole, rel=0.1)
+
+
+def test_many_columns_drive_the_units_no_harder_than_two():
+    """Saturated units are steps, from which no smooth force can be built."""
+
+    def saturated(n_columns):
+        x = systems.double_well(1000, n_columns, random_state=0)[..., 0].T
+        series = on_grid(Series.from_paths(x[None] / x.std()))
+        cores = Cores(np.ones((1, n_columns)))
+        learner = Learner(series, cores, cores.count(series), [], 0, torch.device("cpu"))
+        reservoir = learner.learn(TransitionSettings(leak_rate=1.0), False).model.loop.reservoir
+        return (reservoir(torch.tensor(series.values).float()).abs() > 0.99).float().mean()
+
+    assert saturated(40) < 1.3 * saturated(2)
+
+
+@pytest.mark.parametrize(("cutoff", "kind"), [(0.2, "cores"), (0.05, "hidden Markov")])
+def test_a_well_behind_a_filter_gets_paths_that_are_as_smooth(cutoff, kind):
+    x = lfilter(*bessel(4, cutoff), systems.double_well(20_200, random_state=50)[0, :, 0])[200:]
+    model = NoiseTransitionRC(random_state=0).fit(x)
+    assert kind in model.data_kinetics_.method
+    assert np.diff(model.sample(5000, 8), axis=1).std() == pytest.approx(np.diff(x).std(), rel=0.08)
+
+
+def test_rare_jumps_get_small_leaves_if_the_reservoir_must_make_them():
+    model = NoiseTransitionRC(method="wells", random_state=50).fit(noisy_telegraph(20_000, 1, 50))
+    assert not model.check_.misses
