@@ -15,7 +15,7 @@ from rctorch._backend import can_fuse, serial_tasks
 from rctorch.forcing._backtest import BackTest, Member
 from rctorch.forcing._model import ForcedModel, record_forcing
 from rctorch.forcing._regression import Style
-from rctorch.forcing._sampling import MOST_ROWS, check_length, latest, lay_out, natural_stride
+from rctorch.forcing._sampling import MOST_ROWS, check_length, latest, lay_out, natural_strides
 from rctorch.forcing._separation import fit_flow
 from rctorch.series import Series
 from rctorch.transitions import Fit, Reference, TransitionSettings, is_auto
@@ -56,9 +56,12 @@ def learn_forcing(
             bar.update()
             return list(share(task, items))
 
-        test, first = _search(segments, settings, seeds[0], run)
-        stride = test.rows.stride
-        if test.horizon(test.forecast(first.fold_loops, first.states)) < _PREDICTABLE_ROWS * stride:
+        for stride in natural_strides(latest(segments, 8 * MOST_ROWS)):
+            test, first = _search(segments, stride, settings, seeds[0], run)
+            horizon = test.horizon(test.forecast(first.fold_loops, first.states))
+            if horizon >= _PREDICTABLE_ROWS * stride:
+                break
+        else:
             return None
         members = _draw_members(test, first, settings, seeds[1:], run)
         noise_scale, horizon = _calibrate(test, members, settings, run)
@@ -77,18 +80,12 @@ def learn_forcing(
         noise_scale=noise_scale,
         horizon=horizon,
     )
-    # Only the size of their steps is judged: free runs rightly reach wells that a short recording
-    # never saw.
-    comparison = reference.check(model, seed)
-    if not 0.8 < comparison.step_ratio < 1.25:
-        model.runs_freely = False
-        comparison = reference.check(model, seed)
-    chosen = replace(settings, **first.style._asdict())
-    return Fit(model, replace(chosen, ridge=members[0].ridge, noise_scale=noise_scale), comparison)
+    chosen = replace(settings, ridge=members[0].ridge, noise_scale=noise_scale)
+    return Fit(model, replace(chosen, **first.style._asdict()), reference.check(model, seed))
 
 
 def _search(
-    segments: list[Tensor], settings: TransitionSettings, seed: int, run: Map
+    segments: list[Tensor], stride: int, settings: TransitionSettings, seed: int, run: Map
 ) -> tuple[BackTest, Member]:
     """Choose the flow and the reservoir's style."""
     given = {name: getattr(settings, name) for name in Style._fields}
@@ -101,7 +98,6 @@ def _search(
         test, style = candidate
         return test, test.train(style, n_units, ridges, seed)
 
-    stride = natural_stride(latest(segments, 8 * MOST_ROWS))
     segments = latest(segments, stride * MOST_ROWS)
     values, lengths = torch.cat(segments), [len(segment) for segment in segments]
     layouts = {

@@ -36,10 +36,10 @@ class ForcedModel(PathModel):
 
     Paths take the reservoirs in turn. Once its reservoir leaves the forcing's range, and in a
     forecast also well past the horizon, a path goes on with stretches of the ``recorded`` forcing.
-    Stationary paths use those alone unless ``runs_freely``. All tensors are float64.
+    All tensors are float64.
     """
 
-    plain = ("stride", "washout", "signal_scale", "noise_scale", "horizon", "runs_freely")
+    plain = ("stride", "washout", "signal_scale", "noise_scale", "horizon")
     resizable = ("recorded", "start_values", "start_tails", "start_states")
     recorded: Tensor
     start_values: Tensor  # of S moments that are spread over the training data, (S, d)
@@ -60,7 +60,7 @@ class ForcedModel(PathModel):
         horizon: int,
     ) -> None:
         super().__init__()
-        self.flow, self.loops, self.runs_freely = flow, nn.ModuleList(loops), True
+        self.flow, self.loops = flow, nn.ModuleList(loops)
         self.stride, self.washout, self.horizon = stride, washout, horizon
         self.signal_scale, self.noise_scale = signal_scale, noise_scale
         for name, tensor in zip(self.resizable, (recorded, *moments), strict=True):
@@ -79,8 +79,8 @@ class ForcedModel(PathModel):
             padded[rows, : loop.reservoir.n_units]
             for padded, loop in zip(self.start_states, self._loops, strict=True)
         ]
-        plan = (None if self.runs_freely else 0, 3 * self.horizon)
-        return ForcedStarts(self.start_values[rows], self.start_tails[rows], states, *plan)
+        values, tails = self.start_values[rows], self.start_tails[rows]
+        return ForcedStarts(values, tails, states, None, 3 * self.horizon)
 
     @torch.no_grad()
     def starts_after(

@@ -104,10 +104,10 @@ def to_forcing(signal: Tensor, n_steps: int, stride: int) -> Tensor:
     return means[:, row].lerp(means[:, row + 1], fraction[:, None])
 
 
-def natural_stride(segments: list[Tensor]) -> int:
+def natural_strides(segments: list[Tensor]) -> list[int]:
     """The longest stride at which successive rows of the thinned forcing still correlate by 0.9.
 
-    Under measurement noise none may, and the best is taken. Rough series get a stride of 1.
+    Under measurement noise none may. Then the best is tried, unless the series is rough, and 1.
     """
     changes = [increments(segment) for segment in segments]
     longest = max(map(len, segments))
@@ -120,4 +120,4 @@ def natural_stride(segments: list[Tensor]) -> int:
         correlations[stride] = float(products / sum(mean.square().sum() for mean in means))
     smooth_enough = [stride for stride, value in correlations.items() if value >= 0.9]
     best = max(correlations, key=correlations.__getitem__)
-    return max(smooth_enough, default=best if correlations[best] > 0.6 else 1)
+    return smooth_enough[-1:] or ([best, 1] if best > 1 and correlations[best] > 0.6 else [1])

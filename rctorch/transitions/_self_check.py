@@ -16,13 +16,11 @@ from rctorch.transitions._contract import PathModel
 from rctorch.transitions._model import TransitionModel
 from rctorch.transitions._regression import is_smooth, regress
 from rctorch.transitions._settings import TransitionSettings, is_auto
-from rctorch.transitions._steered import SteeredModel
 from rctorch.transitions._steering import learn_steered
 from rctorch.transitions._wiring import with_scalings
 
 FEWEST_TO_CHECK = 200
 _SEARCH_SAMPLES = 200_000
-_CLEAR_GAIN = 0.8
 _LONGEST_SETTLING = 20_000
 # How close, in log, a reservoir must come unaided to the rates of levels: overall, and per level.
 _CLOSE_RATE, _CLOSE_DWELL = 0.08, 0.12
@@ -73,7 +71,7 @@ class Learner:
                 return self._steered(given, reference)
             # One-step error cannot rank generators, but paths can.
             for settings in _alternatives(given, self.series, has_levels):
-                best = _better(best, self.attempt(settings, reference))
+                best = min(best, self.attempt(settings, reference), key=lambda fit: fit.mismatch)
                 bar.update()
                 if best.passes:
                     break
@@ -90,13 +88,8 @@ class Learner:
         # The paths' own rates are uncertain, by about half the data's error, which counts too.
         rate = abs(np.log(found.rate_ratio)) + found.rate_error / 2
         dwell = np.abs(np.log(found.dwell_ratios)).max()
-        if alone.passes and rate < _CLOSE_RATE and dwell < _CLOSE_DWELL:
-            return alone
-        steered = self._steered(given, reference)
-        # Slow passages are what the reservoir makes well, and a chain of jumps does not.
-        is_slow = isinstance(steered.model, SteeredModel) and steered.model.has_slow_edges
-        is_near = abs(np.log(found.rate_ratio)) < 2 * _CLOSE_RATE
-        return alone if alone.passes and (not steered.passes or (is_slow and is_near)) else steered
+        is_close = alone.passes and rate < _CLOSE_RATE and dwell < _CLOSE_DWELL
+        return alone if is_close else self._steered(given, reference)
 
     def _steered(self, given: TransitionSettings, reference: Reference | None) -> Fit:
         data = (self.series, self.labeller, self.counted)
@@ -120,12 +113,6 @@ class Learner:
         else:
             model, paths = reweight_transitions(model, regression, reference, self.seed)
         return Fit(model, settings, reference.compare(model, paths))
-
-
-def _better(holder: Fit, challenger: Fit) -> Fit:
-    """The held-out one-step error backs the first model, so a challenger must win clearly."""
-    margin = 1.0 if challenger.passes else _CLEAR_GAIN
-    return challenger if challenger.mismatch < margin * holder.mismatch else holder
 
 
 def _alternatives(

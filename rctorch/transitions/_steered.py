@@ -101,12 +101,6 @@ class SteeredModel(PathModel):
         return self.noise.loop
 
     @property
-    def has_slow_edges(self) -> bool:
-        """Whether a fifth of a jump or more lies at the ends of its window, as in a passage."""
-        ends, whole = (x - x.mean(0) for x in (self.edges[0] + self.edges[-1], self.positions))
-        return bool(ends.norm() > whole.norm() / 5)
-
-    @property
     def _law(self) -> ChanceLaw:
         return ChanceLaw(
             *(getattr(self, name).double().numpy(force=True) for name in ChanceLaw._fields)

@@ -10,7 +10,7 @@ from rctorch._backend import torch_loops
 from rctorch.forcing import PublishedMethod
 from rctorch.forcing._flow import Flow, step_integrals
 from rctorch.forcing._free_runs import run_freely
-from rctorch.forcing._sampling import lay_out, lead_in, natural_stride, to_forcing, to_signal
+from rctorch.forcing._sampling import lay_out, lead_in, natural_strides, to_forcing, to_signal
 from rctorch.forcing._separation import fit_flow
 from rctorch.reservoir import ridge_path, triangle
 
@@ -72,9 +72,9 @@ def test_a_free_run_in_blocks_equals_one_in_a_single_piece(model, stride):
 
 
 def test_the_stride_follows_the_time_scale():
-    strides = [natural_stride([column(np.sin(np.arange(20_000) / t))]) for t in (10, 40)]
+    strides = [natural_strides([column(np.sin(np.arange(20_000) / t))])[0] for t in (10, 40)]
     assert strides == [4, 16]  # cos(stride / t) falls to 0.9 at 0.45 t
-    assert natural_stride([column(np.random.default_rng(0).normal(size=5000).cumsum())]) == 1
+    assert natural_strides([column(np.random.default_rng(0).normal(size=5000).cumsum())]) == [1]
 
 
 @given(st.lists(st.integers(200, 900), min_size=1, max_size=4), st.integers(1, 5))

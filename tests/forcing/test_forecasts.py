@@ -221,3 +221,36 @@ def test_skill_counts_even_if_measurement_noise_hides_its_first_steps():
     seen = path + 0.01 * np.random.default_rng(0).standard_normal(9000)
     mean = fitted(seen[:8000], n_units=80).forecast(seen[:8500], 200, 20).mean(0)[:, 0]
     assert np.abs(mean - path[8500:8700]).max() < 0.06
+
+
+def under_noise(system, seed, noise, n_seen):
+    """A model of the start of a noisy recording, the recording, and the path behind it."""
+    path = system(14_000, random_state=seed)[0, :, 0]
+    seen = path + noise * np.random.default_rng(0).standard_normal(14_000)
+    return fitted(seen[:n_seen], n_units=80), seen, path
+
+
+@pytest.mark.parametrize(
+    ("system", "seed", "noise"),
+    [(systems.mixed_frequency_well, 2, 0.03), (systems.lorenz63_well, 3, 0.01)],
+)
+def test_under_heavy_measurement_noise_one_style_and_stride_finds_the_forcing(system, seed, noise):
+    model, seen, path = under_noise(system, seed, noise, 8000)
+    origins = range(8200, 13_900, 400)
+    errors = [model.forecast(seen[:t], 30, 20).mean(0)[-1, 0] - path[t + 29] for t in origins]
+    assert np.median(np.abs(errors)) < 0.04
+
+
+def test_the_spread_is_as_wide_as_costs_little_skill():
+    model, seen, _ = under_noise(systems.lorenz63_well, 4, 1e-3, 3000)
+    origins = range(8200, 13_900, 400)
+    ensembles = [model.forecast(seen[:t], 100, 50, t)[..., 0] for t in origins]
+    low, high = np.quantile(ensembles, [0.05, 0.95], axis=1)
+    truth = np.array([seen[t : t + 100] for t in origins])
+    assert 0.8 < np.mean((low < truth) & (truth < high)) < 0.99
+
+
+def test_a_run_that_leaves_the_range_of_the_forcing_is_not_followed():
+    model, seen, _ = under_noise(systems.lorenz63_well, 4, 0.01, 8000)
+    steps = np.diff(model.sample(6000, 16), axis=1)
+    assert steps.std() == pytest.approx(np.diff(seen).std(), rel=0.07)

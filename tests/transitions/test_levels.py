@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 from benchmarks.controls_accuracy import hairpin, hairpin_chances, hairpin_levels
 from rctorch import kinetics, systems
@@ -207,3 +208,10 @@ def test_stationary_shares_keep_their_digits():
     up, down = np.array([1e-30, 0.2]), np.array([0.5, 1e-20])
     shares = occupancy_of(np.diag(up, 1) + np.diag(down, -1))
     np.testing.assert_allclose(shares / shares[0], np.cumprod([1, *(up / down)]))
+
+
+def test_levels_behind_a_filter_get_steps_as_large_as_those_of_the_data():
+    made = systems.level_signal(20_000, n_levels=2, dwell=60, artefact="clean", random_state=2)
+    white = np.random.default_rng(2).standard_normal(20_000)
+    x = signal.lfilter(*signal.bessel(8, 0.1), made.levels[made.labels] + 0.4 * white)
+    assert np.diff(fit(x).sample(5000, 8), axis=1).std() == pytest.approx(np.diff(x).std(), 0.05)
