@@ -96,11 +96,8 @@ class ChaoticEmbedding(Stateful):
             placed, left_out = space.fit(rows, settings)
             if space.has_dense_points and n_rows > _FITS_THE_CACHE:
                 placed, order = space.group_neighbors(placed)
-                rows, self.kept_rows = rows[order], torch.from_numpy(kept[order]).to(self.device)
-                places, left_out = (
-                    np.argsort(order)[places],
-                    left_out[torch.from_numpy(order).to(self.device)],
-                )
+                self.kept_rows, left_out = self.kept_rows[order], left_out[order]
+                rows, places = rows[to_host(order)], np.argsort(to_host(order))[places]
             self.wiring = Wiring(settings, space)
             graphs = self.wiring.fit(placed.points, left_out, neighbors, bar.update)
             self.start_map = self._fit_starts(placed.coordinates, graphs)

@@ -84,14 +84,13 @@ class Space(Stateful):
         self.points = HeldRows(held).to(device)
         return placed, left_out.to(device) * self.reduced
 
-    def group_neighbors(self, placed: Placed) -> tuple[Placed, np.ndarray]:
+    def group_neighbors(self, placed: Placed) -> tuple[Placed, Tensor]:
         """Reorder the training rows so that neighbours tend to lie together in memory."""
         leading = placed.coordinates[:, :16].numpy(force=True)
         n_bits = 16 // leading.shape[1]
         cells = np.clip((leading + 2) * 2 ** (n_bits - 2), 0, 2**n_bits - 1).astype(np.uint16)
-        order = np.lexsort(cells.T[::-1])
-        on_device = torch.from_numpy(order).to(self.device)
-        placed = Placed(*(part[on_device] for part in placed))
+        order = torch.from_numpy(np.lexsort(cells.T[::-1])).to(self.device)
+        placed = Placed(*(part[order] for part in placed))
         self.points = HeldRows(placed.points)
         return placed, order
 

@@ -49,7 +49,8 @@ class ForcedSystem(System):
         longest, step = min(self.longest_step * unit, 0.05), _three_eighths_rule(self.equation)
         for rows, dt in ((paths[:, :1].repeat(2, axis=1), 4 * unit), (paths, self.dt)):
             n_substeps = math.ceil(dt / longest - 1e-9)
-            run_steps(step, rows, states, (dt / n_substeps, n_substeps, *self._values()), generator)
+            values = (dt / n_substeps, n_substeps, *self.parameters.values())
+            run_steps(step, rows, states, values, generator)
 
 
 @cache

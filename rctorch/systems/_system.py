@@ -126,9 +126,6 @@ class System:
         """Continue each path from its first row, in place."""
         raise NotImplementedError
 
-    def _values(self) -> tuple[float, ...]:
-        return tuple(float(value) for value in self.parameters.values())
-
     def __repr__(self) -> str:
         settings = {**self.parameters, "dt": self.dt}
         listed = ", ".join(f"{name}={value:g}" for name, value in settings.items())

@@ -186,7 +186,7 @@ def test_the_driven_network_settles_on_the_poisson_solution(monkeypatch):
     exact = np.linalg.solve(
         laplacian(weights) + 0.15 * 3 / 40 * np.diag(weights.sum(axis=1)), forces
     )
-    found = _spreading.drive(as_graph(weights), torch.tensor(targets)[:, None])[:, 0]
+    found = _spreading.displace(as_graph(weights), torch.tensor(targets)[:, None])[:, 0]
     np.testing.assert_allclose(found, exact - exact.mean(axis=0), atol=1e-3)
 
 
@@ -194,7 +194,7 @@ def test_with_every_label_the_mixture_is_discriminant_analysis(monkeypatch):
     monkeypatch.setattr(_spreading, "_SHRINKAGE", 0)
     X, y = blobs(spread=5)
     X, targets = torch.tensor(X - X.mean(axis=0)), torch.eye(3).double()[y, None]
-    scores = _spreading.mixture_scores(X, 0, *_spreading.fit_mixture(X, 0 * targets, targets))
+    scores = _spreading.mixture_scores(X, 0, *_spreading.fit_gaussians(X, 0 * targets, targets))
     expected = LinearDiscriminantAnalysis(solver="lsqr").fit(X.numpy(), y).predict_proba(X.numpy())
     np.testing.assert_allclose((3 * scores[:, 0]).softmax(1), expected, atol=1e-3)
 

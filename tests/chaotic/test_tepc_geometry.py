@@ -84,7 +84,7 @@ def test_a_new_row_with_far_more_neighbours_than_any_training_row_stays_finite()
 
 def test_unseen_rows_land_among_the_training_rows_when_columns_far_outnumber_rows():
     y = np.arange(120) % 3
-    X = noise(120, 4000) + 0.17 * noise(3, 4000, seed=1)[y]
+    X = noise(120, 4000) + 0.12 * noise(3, 4000, seed=1)[y]
     model = TEPCTransformer(coupling=0)
     trained, new = model.fit_transform(X[:90]), model.transform(X[90:])
     np.testing.assert_allclose(model.transform(X[:90]), trained, atol=1e-6)
@@ -114,3 +114,9 @@ def test_images_are_flattened():
     expected = TEPCTransformer().fit_transform(images.reshape(80, -1))
     for form in images, list(images), images[..., None].astype(np.uint8):
         assert np.array_equal(TEPCTransformer().fit(form).transform(form), expected)
+
+
+def test_a_large_network_keeps_neighbours_together_in_memory():
+    X = noise(5000, 3)
+    kept = TEPCTransformer(n_steps=2).fit(X).embedding_.kept_rows.numpy()
+    assert np.abs(np.diff(X[kept], axis=0)).mean() < 0.6 * np.abs(np.diff(X, axis=0)).mean()
