@@ -65,7 +65,7 @@ class Contest:
 
     @cached_property
     def smooth(self) -> SmoothFit:
-        return fit_smooth(self.track)
+        return fit_smooth(self.track, self.view.is_filtered)
 
     @cached_property
     def wells(self) -> Choice:
@@ -143,8 +143,8 @@ class Contest:
             fit = chain.fit_to(self.track).improved(self.track, 10, 1)
         rivals, columns = [self.smooth.scores], self.track.values.T[..., None]
         if len(columns) > 1:  # the chain gives each column its own noise, with far fewer weights
-            apart = [fit_smooth(self.track._replace(values=own)).scores for own in columns]
-            rivals.append(np.sum(apart, axis=0))
+            apart = (self.track._replace(values=own) for own in columns)
+            rivals.append(np.sum([fit_smooth(t, self.view.is_filtered).scores for t in apart], 0))
         gains = fit.held_out_scores(self.track) - max(rivals, key=np.sum)
         return float(gains.sum()), float(gains.std() * len(gains) ** 0.5)
 

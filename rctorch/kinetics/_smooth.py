@@ -23,7 +23,7 @@ class SmoothFit(NamedTuple):
     tails: float  # the residuals' excess kurtosis, in standard errors
 
 
-def fit_smooth(track: Track) -> SmoothFit:
+def fit_smooth(track: Track, is_filtered: bool) -> SmoothFit:
     """Score a nonlinear autoregression on held-out blocks.
 
     A sample is predicted from the chain's lags and running averages, and from tanh units on them.
@@ -35,12 +35,14 @@ def fit_smooth(track: Track) -> SmoothFit:
     values = values[np.maximum.accumulate(np.where(known, np.arange(len(known)), known.argmax()))]
     past = _past(values, track.starts)
     n_columns, rng = values.shape[1], np.random.default_rng(0)
-    # Each unit reads a point between the last sample and the fastest average.
-    blend = rng.random(_N_UNITS * n_columns) * (np.arange(_N_UNITS * n_columns) % 2)
+    # A unit reads a point between the last sample and a guess of the true position. That is an
+    # average under noise, and an extrapolation behind a filter, which lags.
+    guess = 3 * (past[0] - past[1]) + past[2] if is_filtered else past[N_LAGS]
+    blend = rng.random(_N_UNITS * n_columns) * (np.arange(_N_UNITS * n_columns) % 2 | is_filtered)
     axes = rng.standard_normal((n_columns, len(blend)))
     axes *= rng.uniform(0.5, 2.5, len(blend)) / np.linalg.norm(axes, axis=0)
     weights = np.vstack([axes * (1 - blend), axes * blend]).astype(np.float32)
-    recent = np.hstack([past[0], past[N_LAGS]])
+    recent = np.hstack([past[0], guess])
     units = np.tanh(
         recent @ weights
         - (recent[rng.integers(len(recent), size=len(blend))] * weights.T).sum(axis=1)

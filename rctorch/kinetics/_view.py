@@ -135,6 +135,10 @@ class View:
         view = replace(view, lines=find_lines(timeline.series))
         return replace(view, stride=_stride(view.without_hum(timeline).series))
 
+    @property
+    def is_filtered(self) -> bool:
+        return self.stride > 1 and not self.is_pooled
+
     def pooled(self, series: Series) -> "View | None":
         """A view on averages, if a slow signal lies under white noise that is far stronger."""
         part = self.without_hum(self.timeline(series.portion(_SAMPLES_TO_POOL))).series

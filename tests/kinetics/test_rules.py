@@ -83,3 +83,10 @@ def test_averaging_does_not_erase_brief_visits_to_cores(dwell, noise):
     labels = cycle(20_000, [dwell, dwell])
     k = kinetics.measure(labels + noise * white(20_000), [0, 1], reach=0.3)
     assert k.rate == pytest.approx(rate_of(labels), rel=0.2)
+
+
+@pytest.mark.parametrize(("cutoff", "seed"), [(0.05, 0), (0.08, 0), (0.08, 1)])
+def test_wells_behind_a_slow_filter_are_no_levels(cutoff, seed):
+    x = systems.double_well(20_200, random_state=seed)[0, :, 0]
+    filtered = signal.lfilter(*signal.bessel(4, cutoff), x)[200:]
+    assert_wells(filtered, kinetics.measure(x, [-1, 1], window=1), 0.25)

@@ -127,11 +127,11 @@ def test_many_columns_drive_the_units_no_harder_than_two():
     assert saturated(40) < 1.3 * saturated(2)
 
 
-@pytest.mark.parametrize(("cutoff", "kind"), [(0.2, "cores"), (0.05, "hidden Markov")])
-def test_a_well_behind_a_filter_gets_paths_that_are_as_smooth(cutoff, kind):
+@pytest.mark.parametrize(("cutoff", "method"), [(0.2, "auto"), (0.05, "auto"), (0.05, "levels")])
+def test_a_well_behind_a_filter_gets_paths_that_are_as_smooth(cutoff, method):
     x = lfilter(*bessel(4, cutoff), systems.double_well(20_200, random_state=50)[0, :, 0])[200:]
-    model = NoiseTransitionRC(random_state=0).fit(x)
-    assert kind in model.data_kinetics_.method
+    model = NoiseTransitionRC(method=method, random_state=0).fit(x)
+    assert model.data_kinetics_.is_hidden == (method == "levels")
     assert np.diff(model.sample(5000, 8), axis=1).std() == pytest.approx(np.diff(x).std(), rel=0.08)
 
 
