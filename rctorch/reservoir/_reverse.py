@@ -98,7 +98,7 @@ def _dot(matrix: Array, row: int, vector: Array) -> Any:
 
 @formula
 def _add_edges_and_keep(units: Units, old: Array, drives: Array, sent: Array) -> None:
-    """``drives = b + A old``. The state at each edge's source is left in ``sent``."""
+    """``drives = b + A old``. Each edge's source is left in ``sent``, to spare a second gather."""
     for block in range(len(old) // WIDTH):
         drive = load(units.bias, block * WIDTH)
         slot, stop = units.block_starts[block], units.block_starts[block + 1]

@@ -136,6 +136,13 @@ def test_reweighted_noise_draws_in_proportion(device):
     assert drawn(noise.reweighted(np.where(marks, 9.0, 1.0)), 0).mean() == pytest.approx(0.5, 0.03)
 
 
+def test_resampled_noise_has_the_standard_error_of_so_many_rows():
+    noise = ResidualNoise(torch.tensor(np.random.default_rng(0).normal(size=(4000, 1))))
+    rng = np.random.default_rng(1)
+    means = [float(noise.resampled(100, rng).residuals.mean()) for _ in range(200)]
+    assert np.std(means) == pytest.approx(0.1, rel=0.15)
+
+
 def test_an_oversize_rollout_is_refused():
     loop = random_loop()
     with pytest.raises(MemoryError, match=r"GiB.*fewer paths"):
