@@ -205,7 +205,7 @@ def gradients(
     again, given = torch.is_grad_enabled(), {name: getattr(problem, name) for name in wanted}
     with torch.enable_grad():
         own = {n: t.view_as(t) if again else t.detach().requires_grad_() for n, t in given.items()}
-        pairs = zip(function(problem._replace(**own)), grads, strict=False) if own else ()
+        pairs = zip(function(problem._replace(**own)), grads, strict=True) if own else ()
         if not (tracked := [pair for pair in pairs if pair[0].requires_grad]):
             return {name: torch.zeros_like(part) for name, part in given.items()}
         outputs, weights = zip(*tracked, strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rctorch._backend import Integers
 from rctorch.kinetics import _proposals
-from rctorch.kinetics._chain import MOST_STATES, N_FOLDS
+from rctorch.kinetics._chain import MOST_STATES, N_FOLDS, Chain
 from rctorch.kinetics._filter import BLOCK
 from rctorch.kinetics._grouping import Pooled
 from rctorch.kinetics._labeller import Labeller
@@ -60,7 +60,7 @@ class Contest:
     def __init__(self, series: Series, view: View, request: Request) -> None:
         self.series, self.view, self.request = series, view, request
         self.part = varied_portion(series, SEARCHED * view.stride)
-        self.track = view.without_hum(view.timeline(self.part)).track(view)
+        self.track = view.track(self.part)
         self.search = ChainSearch(self.track, request.n_states or 1)
 
     @cached_property
@@ -98,7 +98,7 @@ class Contest:
         if gain > 2 * error:
             return True
         by_chain = self.levels.dwells(self.part).n_transitions
-        is_flat = self.view.stride == 1 and (self.levels.chain.memory < _FLAT).all()
+        is_flat = self._is_flat(self.levels.chain)
         is_alone = gain > 0 and not self._by_cores  # no wells were found
         return by_chain > 0 and bool(is_flat or is_alone or by_chain < _FEWER * self._by_cores)
 
@@ -123,8 +123,11 @@ class Contest:
 
     def _has_odd_noise(self, found: Candidate) -> bool:
         """Whether flat levels have noise, such as a few photons, whose shape the chain loses on."""
-        is_flat = self.view.stride == 1 and (found.chain.memory < _FLAT).all()
+        is_flat = self._is_flat(found.chain)
         return bool(is_flat and found.n_levels > 1 and self.smooth.tails > _ODD_TAILS)
+
+    def _is_flat(self, chain: Chain) -> bool:
+        return self.view.stride == 1 and bool((chain.memory < _FLAT).all())
 
     def _has_found_the_rounding(self) -> bool:
         """Whether the levels are the steps of a converter, with no noise but what was added."""

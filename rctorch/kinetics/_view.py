@@ -166,6 +166,10 @@ class View:
         timeline = Timeline.of(replace(series, values=values, controls=None))
         return timeline.cut_before(crossings) if len(crossings) else timeline
 
+    def track(self, series: Series) -> Track:
+        """What the chain and its rival read, before any level is known."""
+        return self.without_hum(self.timeline(series)).track(self)
+
     def without_hum(self, timeline: Timeline, ideal: Floats | float = 0.0) -> Timeline:
         """The hum is fitted to what the ``ideal`` trace leaves."""
         if not len(self.lines):

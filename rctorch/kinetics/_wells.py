@@ -50,8 +50,7 @@ def find_wells(
         if series.n_columns > 1 or series.n_samples > _SAMPLES_TO_TEST // 3:
             part = replace(along, values=4 * along.values - 2).portion(_SAMPLES_TO_TEST)
             own = View.of(part)
-            track = own.without_hum(own.timeline(part)).track(own)
-            bend = max(bend, fit_smooth(track, own.is_filtered).bend)
+            bend = max(bend, fit_smooth(own.track(part), own.is_filtered).bend)
         first, between, second = (np.mean(abs(along.values - x) < 0.1) for x in (0, 0.5, 1))
         valley = between / (first + second + 1e-9)
         has_memory = along.differenced().samples().var() < _WHITE * along.values.var()

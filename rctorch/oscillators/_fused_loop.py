@@ -119,7 +119,11 @@ def integrate_fused(problem: Problem, substeps: int) -> Tensor:
     ticks_per_round = max(1, int(WORK_PER_ROUND * len(tasks) / work))
     for first in range(0, n_ticks, ticks_per_round):
         task = partial(run, (first, min(first + ticks_per_round, n_ticks)))
-        list((in_threads if n_threads > 1 else map)(task, range(len(tasks))))
+        if n_threads > 1:
+            in_threads(task, range(len(tasks)))
+        else:
+            for index in range(len(tasks)):
+                task(index)
     return torch.from_numpy(out.reshape(-1, *start.shape))
 
 

@@ -177,7 +177,7 @@ def _run_adaptive(problem: Problem) -> Outputs:
 def _reverse_adaptive(
     problem: Problem, outputs: Outputs, grads: Outputs, wanted: Collection[str]
 ) -> dict[str, Tensor]:
-    return gradients(lambda own: [integrate_adaptive(own)], problem, grads, wanted)
+    return gradients(lambda own: [integrate_adaptive(own)], problem, grads[:1], wanted)
 
 
 def _compiles(problem: Problem, tracked: bool) -> bool:

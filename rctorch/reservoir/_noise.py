@@ -84,7 +84,7 @@ class ResidualNoise(Stateful):
         Rows are split at the median of their widest key, again and again. Without keys the noise
         is pooled, as in the paper.
     leaf_size : int
-        Table hold between this many rows and twice as many, or more where keys tie or where
+        Leaves hold between this many rows and twice as many, or more where keys tie or where
         there would be over 4,096 leaves.
     key_weights : tensor with one value per key, optional
         Multiplies each key's spread when the widest is chosen.

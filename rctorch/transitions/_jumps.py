@@ -34,7 +34,7 @@ def _check(problem: Jumps, with_values: bool) -> None:
     check_tensors(problem.uniforms, ladders=ladders)
     check_tensors(problem.uniforms, torch.int64, states=(problem.states, n_paths))
     if with_values:
-        check_indices("The hidden states", problem.states.contiguous().numpy(), n_states)
+        check_indices("The hidden states", as_array(problem.states), n_states)
 
 
 def _in_torch(problem: Jumps) -> list[Tensor]:
