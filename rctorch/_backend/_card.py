@@ -7,15 +7,13 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rctorch._backend._loop import Loop, Outputs, Schedule, gradients
 from rctorch._backend._triton import KernelError
-
-Module = TypeVar("Module", bound=nn.Module)
 
 # Estimates, in seconds. `python -m benchmarks.cuda` shows how well they choose on a given card.
 _TORCH_OPERATION = 8e-6
@@ -61,7 +59,7 @@ def device_for(multiply_adds: float, device: torch.device) -> torch.device:
     return device if multiply_adds >= _WORTH_A_CARD else torch.device("cpu")
 
 
-def host_copy(module: Module) -> Module:
+def host_copy[Module: nn.Module](module: Module) -> Module:
     """The module if it is on the CPU, and otherwise a copy there, for narrow work."""
     return copy.deepcopy(module).cpu() if any(map(on_card, module.buffers())) else module
 

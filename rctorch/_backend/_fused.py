@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,8 +13,6 @@ from numba.extending import overload, register_jitable
 
 from rctorch._backend._cache import STAND_INS, disk_cache
 from rctorch._backend._modes import HALVES, is_plain, recording, transforming
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
 COMPILER_OPTIONS: dict[str, Any] = {
@@ -26,17 +24,19 @@ STAND_INS[None].append(COMPILER_OPTIONS)
 _fusing: ContextVar[bool] = ContextVar("fusing", default=True)
 
 
-def formula(function: Function) -> Function:
+def formula[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call a plain function, which stays callable on tensors and arrays."""
     return cast(Function, register_jitable(forceinline=True, **COMPILER_OPTIONS)(function))
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """A ``formula`` that allocates nothing, and is too long to be compiled into each caller."""
     return cast(Function, register_jitable(_nrt=False, **COMPILER_OPTIONS)(function))
 
 
-def in_kernels(function: Callable[..., Any]) -> Callable[[Function], Function]:
+def in_kernels[Function: Callable[..., Any]](
+    function: Callable[..., Any],
+) -> Callable[[Function], Function]:
     """Decorate what takes the place of ``function`` in kernels: numba's ``overload``."""
 
     def register(choose: Function) -> Function:

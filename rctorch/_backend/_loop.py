@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,6 @@ from rctorch._backend._modes import (
 )
 from rctorch._backend._threads import borrowing_torchs_threads
 
-Problem = TypeVar("Problem", bound=tuple)
 Outputs = Sequence[Tensor]
 
 _CONTIGUOUS = torch.contiguous_format
@@ -53,7 +52,7 @@ def on_cpu(problem: Any, tracked: bool) -> bool:
     return problem[0].is_cpu
 
 
-class Loop(Generic[Problem]):
+class Loop[Problem: tuple]:
     """Calls on a ``problem``: a named tuple of tensors and plain values, with a tensor first.
 
     The first of ``schedules`` that accepts the problem runs it, and ``in_torch`` does if none

@@ -9,14 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
 import torch
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork, and a child that waited for them would hang.
@@ -54,7 +51,7 @@ def serial_blas() -> Iterator[None]:
                 _limit.close()
 
 
-def in_threads(task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_threads[Item, Result](task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map ``task`` over ``items`` on up to ``torch.get_num_threads()`` threads, keeping order.
 
     Ctrl-C waits for the running tasks, so each should last well under a second. The pool lives
@@ -85,7 +82,9 @@ def _openmp() -> Any:
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
-def _on_torchs_threads(task: Callable[[Item], Result], items: list[Item]) -> list[Result]:
+def _on_torchs_threads[Item, Result](
+    task: Callable[[Item], Result], items: list[Item]
+) -> list[Result]:
     waiting, results = deque(enumerate(items)), {}
     errors: list[BaseException] = []
 
@@ -107,14 +106,14 @@ def _on_torchs_threads(task: Callable[[Item], Result], items: list[Item]) -> lis
     return [results[index] for index in range(len(items))]
 
 
-def streamed(
+def streamed[Item, Result](
     task: Callable[[Item], Result], items: Iterable[Item], most_threads: int, backlog: int = 1
 ) -> Iterator[Result]:
     """``in_threads`` for items that are made on the way, of which only ``backlog`` may wait."""
     return _on_pool(task, items, min(torch.get_num_threads(), most_threads), backlog)
 
 
-def _on_pool(
+def _on_pool[Item, Result](
     task: Callable[[Item], Result], items: Iterable[Item], n_threads: int, backlog: int
 ) -> Iterator[Result]:
     if n_threads <= 1:
@@ -141,7 +140,9 @@ def serial_tasks(parallel: bool = True) -> Iterator[Callable[..., Iterator[Any]]
     program, running or yet to start, keep their own number.
     """
 
-    def run(task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def run[Item, Result](
+        task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         return _on_pool(_one_torch_thread()(task), items, n_threads if parallel else 1, n_threads)
 
     with _one_torch_thread() as n_threads:

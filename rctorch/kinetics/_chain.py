@@ -81,8 +81,8 @@ class Chain:
     def with_flows(self, flows: Floats, **changes: Any) -> "Chain":
         """With the transitions and occupancy of ``flows``: the steps from each state to each."""
         leaving = flows.sum(axis=1)
-        rates = {"transitions": flows / leaving[:, None], "occupancy": leaving / leaving.sum()}
-        return replace(self, **rates, **changes)
+        transitions, occupancy = flows / leaving[:, None], leaving / leaving.sum()
+        return replace(self, transitions=transitions, occupancy=occupancy, **changes)
 
     @property
     def n_parameters(self) -> float:

@@ -119,7 +119,7 @@ class Contest:
         # Jumps between more levels than two leave heavy tails in the smooth model's errors.
         if self.smooth.tails < _HEAVY_TAILS:
             return False
-        return max(fit.likelihood for fit in self.search.crowds) > rival + _CROWD_LEAD
+        return bool(max(fit.likelihood for fit in self.search.crowds) > rival + _CROWD_LEAD)
 
     def _has_odd_noise(self, found: Candidate) -> bool:
         """Whether flat levels have noise, such as a few photons, whose shape the chain loses on."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.constants import gas_constant
@@ -15,8 +15,6 @@ from rctorch.kinetics._prepare import prepare, warn_of
 from rctorch.kinetics._result import Kinetics
 from rctorch.kinetics._shared_states import share_states, split
 from rctorch.series import Periodic, read_controls, read_recordings
-
-Law = TypeVar("Law", bound=RateLaw)
 
 _MOST_ACROSS = 4  # rates in a printed row
 _row = partial(point_text, digits=6)
@@ -133,7 +131,7 @@ class Conditions:
         check_number("boltzmann", boltzmann, 0, above=True)
         return self._fit(ArrheniusLaw, origin, target, boltzmann)
 
-    def _fit(self, law: type[Law], origin: int, target: int, unit: float) -> Law:
+    def _fit[Law: RateLaw](self, law: type[Law], origin: int, target: int, unit: float) -> Law:
         if len(self.names) > 1:
             raise ValueError(
                 f"{law.title} has one control, and this table has {self.names}. Pass by_condition "

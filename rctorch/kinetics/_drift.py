@@ -109,4 +109,4 @@ def _rate_test(counted: Kinetics) -> tuple[float, float]:
     # The interval's width holds all that makes a count scatter, differences between molecules too.
     low, high = replace(counted, level=0.6827).rate_interval
     statistic = counts.var() / (counts.mean() * np.log(high / low) / 2) ** 2
-    return counts.max() / max(counts.min(), 1), chdtrc(_N_PARTS - 1, statistic)
+    return counts.max() / max(int(counts.min()), 1), chdtrc(_N_PARTS - 1, statistic)

@@ -24,7 +24,7 @@ class Pooled(NamedTuple):
 
     @classmethod
     def of(cls, chain: Chain, groups: Integers, n_groups: int = 0) -> "Pooled":
-        members = np.eye(max(n_groups, groups.max() + 1))[groups].T * chain.occupancy
+        members = np.eye(max(n_groups, int(groups.max()) + 1))[groups].T * chain.occupancy
         members /= members.sum(axis=1, keepdims=True) + 1e-300
         flows = pooled_counts(chain.occupancy[:, None] * chain.transitions, groups)
         return cls(members @ chain.levels, members @ chain.variances, flows)

@@ -71,5 +71,5 @@ def mean_steps(series: Series, predicted: Floats, periods: Floats, columns: list
     bins = above / (above.max(axis=1, keepdims=True) + 1e-300) * (n_bins - 1e-3)
     cells = n_bins ** np.arange(len(columns)) @ bins.astype(int)
     sizes = np.bincount(cells)
-    kept = sizes >= min(20, sizes.max())
+    kept = sizes >= min(20, int(sizes.max()))
     return np.apply_along_axis(lambda row: np.bincount(cells, row)[kept] / sizes[kept], 2, table)

@@ -96,9 +96,9 @@ def _clear_peaks(counts: Floats, density: Floats, depths: Floats) -> list[Intege
                 isolated = False
                 break
             mass = counts[regions == regions[*peak]].sum()
-        if mass >= max(10, 0.02 * counts.sum()):
+        if mass >= max(10, 0.02 * float(counts.sum())):
             common.append(peak)
-        elif isolated and mass >= max(30, 0.002 * counts.sum()):
+        elif isolated and mass >= max(30, 0.002 * float(counts.sum())):
             rare.append(peak)
     return common if len(common) > 1 else common + rare
 

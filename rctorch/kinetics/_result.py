@@ -300,7 +300,7 @@ class Kinetics:
         within = share @ (self.dwell_dispersion[left] * relative**2)
         surplus = 1 - relative
         ahead = np.linalg.lstsq(np.eye(len(share)) - jumps + share, surplus)[0]
-        return float(max(1.0, within + share @ (surplus * (2 * ahead - surplus))))
+        return max(1.0, float(within + share @ (surplus * (2 * ahead - surplus))))
 
     def _interval(self, counts: Floats, steps: Floats, dispersion: Any) -> Floats:
         return rate_interval(counts, self.dt * steps, dispersion, self.information, self.level)

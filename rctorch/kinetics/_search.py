@@ -33,7 +33,7 @@ class Candidate:
 
     @cached_property
     def groups(self) -> Integers:
-        return group_states(self.chain, self.fit.counts.sum())
+        return group_states(self.chain, float(self.fit.counts.sum()))
 
     @property
     def n_states(self) -> int:

@@ -45,7 +45,7 @@ def text_of(kinetics: "Kinetics") -> str:
         rows.append(
             [str(i), point_text(k.states[i]), width, f"{k.occupancy[i]:.3f}", dwell, *texts]
         )
-    total = k.expected_counts.sum()
+    total = float(k.expected_counts.sum())
     source = "the model" if k.intervals else f"{k.n_transitions:,} transitions"
     if not k.intervals and total > 1.01 * k.n_transitions + 1:
         source += f" and about {total - k.n_transitions:,.0f} too brief to see"

@@ -20,7 +20,7 @@ def rips_edges(
     """The pairs i < j no farther apart than ``max_scale``, ``(n_edges, 2)``, and their lengths."""
     if precomputed:
         near = np.triu(data <= max_scale, 1)
-        _check_size(near.sum(), max_scale, max_simplices)
+        _check_size(int(near.sum()), max_scale, max_simplices)
         return np.argwhere(near), data[near]
     tree = KDTree(data)
     sample = data[:: len(data) // _TRIALS + 1]

@@ -5,8 +5,6 @@ the earlier one. With ∂ split by rows into ``old`` and ``new`` faces, these ch
 space of ``new``, so ð ðᵀ = old P oldᵀ, where P projects onto that null space.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -16,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from rctorch._checks import check_memory
 
-Sparse: TypeAlias = scipy.sparse.csr_array
+type Sparse = scipy.sparse.csr_array
 
 # Boundary matrices hold only 0 and ±1, so a true pivot is far above this and rounding far below.
 _ZERO = 1e-9
@@ -55,7 +53,9 @@ def _batches(boundary: Sparse) -> list[np.ndarray]:
     """Label rows and columns by connected piece. Tiny pieces share labels, to save on calls."""
     n_rows, size = boundary.shape[0], sum(boundary.shape)
     row_starts = np.pad(boundary.indptr, (0, size - n_rows), mode="edge")
-    links = Sparse((boundary.data, boundary.indices + n_rows, row_starts), shape=(size, size))
+    links = scipy.sparse.csr_array(
+        (boundary.data, boundary.indices + n_rows, row_starts), shape=(size, size)
+    )
     pieces = connected_components(links, directed=False)[1]
     sizes = np.bincount(pieces)
     tiny = sizes <= 128

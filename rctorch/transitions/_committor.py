@@ -144,8 +144,8 @@ class _Visits:
         values, ends = values[rows] / self.width, ends[rows]
         cells = _cell_numbers(values)
         n_cells = cells.max(initial=-1) + 1
-        self.counts = np.bincount(cells * n_states + ends, None, n_cells * n_states)
-        self.counts = self.counts.reshape(n_cells, n_states)
+        counts = np.bincount(cells * n_states + ends, None, n_cells * n_states)
+        self.counts = counts.reshape(n_cells, n_states)
         sums = np.transpose([np.bincount(cells, column, n_cells) for column in values.T])
         self.positions = sums / self.counts.sum(axis=1, keepdims=True)
         self.tree = KDTree(self.positions)

@@ -236,4 +236,4 @@ def log_rate_ratios(
     if axis == 1 and data.is_hidden:  # a level may hold hidden states of very unlike dwells
         dispersion = data.dwell_dispersion
     dispersion = dispersion / data.information
-    return ratio, np.sqrt(dispersion * (1 + 1 / max(longer, 0.25)) / count)
+    return ratio, np.sqrt(dispersion * (1 + 1 / max(float(longer), 0.25)) / count)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from torch import Tensor
 from rctorch._backend import can_fuse, exact_matmul, serial_blas, streamed
 from rctorch.reservoir import Reservoir, RidgeReadout
 from rctorch.series import Series
-
-Result = TypeVar("Result")
 
 _BLOCK_VALUES = {"cpu": 2**22, "cuda": 2**27}
 _KEPT_VALUES = 2**24
@@ -44,7 +42,7 @@ class DrivenSeries:
         self._kept: list[Tensor] = []
         self._befores = [torch.zeros_like(like)]
 
-    def map(self, task: Callable[[slice, Tensor], Result]) -> Iterator[Result]:
+    def map[Result](self, task: Callable[[slice, Tensor], Result]) -> Iterator[Result]:
         """``task(rows, states)`` for each block in order, on threads where the loops are fused."""
 
         @torch.no_grad()

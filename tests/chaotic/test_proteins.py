@@ -178,6 +178,7 @@ def test_the_pretrained_model_finds_frayed_ends_and_exposed_residues(helix_file)
 
 
 @pytest.mark.real_data
+@pytest.mark.slow
 def test_the_pretrained_model_is_what_its_script_makes_and_beats_the_index_on_unseen_proteins():
     unseen = [read_calpha(fetch_structure(f"{code}.pdb")) for code in ("1CLL", "1A2Y", "1A8O")]
     shipped, again = BFactorRegressor.pretrained(), BFactorRegressor().fit(fetch_bfactor364().paths)

@@ -61,6 +61,7 @@ def covering_every_pair():
 
 
 @pytest.mark.parametrize("options", list(covering_every_pair()))
+@pytest.mark.slow
 def test_options_combine_and_row_order_carries_nothing(options, tmp_path):
     def rows(chosen, training):
         return cdist(chosen, training) if options["metric"] == "precomputed" else chosen

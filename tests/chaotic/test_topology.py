@@ -1,5 +1,7 @@
 """Persistent Laplacians against their definition, closed forms, gudhi and petls."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -99,12 +101,15 @@ def test_betti_numbers_are_gudhis(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_spectra_are_those_of_petls(seed):
-    petls = pytest.importorskip("petls")
-    points = sphere(40, seed)
-    theirs, rips = petls.Rips(points=points, max_dim=3, threshold=1.0), RipsFiltration(points, 2, 1)
+    """The file holds points on a sphere, and what petls 1.0.1 gave for them, sorted.
+
+    That is ``petls.Rips(points=points, max_dim=3, threshold=1.0).spectra(dim, a, b)``.
+    """
+    theirs = dict(np.load(Path(__file__).with_name("petls_spectra.npz")))
+    rips = RipsFiltration(theirs["points"][seed], 2, 1)
     for dim in range(3):
         for a, b in [(0.7, 0.7), (0.7, 0.9)]:
-            expected = np.sort(theirs.spectra(dim, a, b))
+            expected = theirs[f"{seed} {dim} {a} {b}"]
             np.testing.assert_allclose(rips.spectrum(dim, a, b), expected, atol=2e-3)  # float32
 
 

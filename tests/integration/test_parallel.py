@@ -71,11 +71,13 @@ def test_spawned_workers_agree_and_share_the_cores(serial, no_thread_limits):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forked_workers_agree(serial):
+def test_forked_workers_agree(serial, monkeypatch):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         # In a pool of its own first, so that a deadlock fails the test and does not hang it.
         assert pool.apply_async(all_scores, [1]).get(timeout=60) == serial
-    with joblib.parallel_config("multiprocessing", context=multiprocessing.get_context("fork")):
+    # joblib drops a context that is passed to it, and Python's default is no longer to fork.
+    monkeypatch.setattr("joblib.parallel.DEFAULT_MP_CONTEXT", multiprocessing.get_context("fork"))
+    with joblib.parallel_config("multiprocessing"):
         assert all_scores(n_jobs=2) == serial
 
 
@@ -84,6 +86,7 @@ def test_threads_agree(serial):
         assert all_scores(n_jobs=2) == serial
 
 
+@pytest.mark.slow
 def test_dask_workers_agree_and_keep_to_one_thread(serial, no_thread_limits, tmp_path):
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
     with (

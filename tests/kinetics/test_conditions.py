@@ -84,6 +84,7 @@ def test_a_ramp_is_cut_into_bins():
 
 
 @pytest.mark.parametrize("movement", [0.0, 0.15, 0.7])
+@pytest.mark.slow
 def test_levels_are_followed_as_they_move_with_the_force(movement):
     rng, X = np.random.default_rng(1), []
     for force in FORCES:

@@ -85,6 +85,7 @@ def test_probabilities_are_hmmlearns_under_white_noise():
 
 @pytest.mark.parametrize("artefact", ARTEFACTS)
 @pytest.mark.parametrize(("n_levels", "noise"), [(2, 0.5), (5, 0.3)])
+@pytest.mark.slow
 def test_the_simulated_family(artefact, n_levels, noise):
     made = systems.level_signal(
         20_000, n_levels=n_levels, dwell=40, noise=noise, artefact=artefact, random_state=700
@@ -261,6 +262,7 @@ def recorded(name):
 
 @pytest.mark.real_data
 @pytest.mark.parametrize("name", ["bursts", "three", "five", "hum", "drift"])
+@pytest.mark.slow
 def test_labelled_ion_channels(name):
     x, truth = recorded("channels.npz")[name], recorded("channels.npz")[f"{name}_open"]
     prepared = kinetics.prepare(x)
@@ -280,6 +282,7 @@ def test_labelled_ion_channels(name):
         ("rnase_h", "x", 1e-3, -8.6),
     ],
 )
+@pytest.mark.slow
 def test_tweezers_rates_survive_averaging(file, name, dt, state):
     x = recorded(f"{file}.npz")[name]
     raw, pairs = kinetics.measure(x, dt=dt), kinetics.measure(x.reshape(-1, 2).mean(1), dt=2 * dt)

@@ -117,6 +117,7 @@ def test_an_export_does_not_unroll_time(make):
     close(with_gradients(exported, exported, other)[0], module(other))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 def test_a_trace_follows_its_input(make):
     module, x, other = make()

@@ -9,6 +9,7 @@ from rctorch.estimators import NoiseTransitionRC
 
 
 @pytest.mark.filterwarnings("ignore::rctorch.transitions.FitWarning")
+@pytest.mark.slow
 def test_the_torch_loops_learn_and_continue_two_waves(device):
     times = torch.arange(340, dtype=torch.float64, device=device)[:, None]
     waves = (times / 2).sin() + 0.5 * (times / 1.3).sin()

@@ -22,8 +22,9 @@ from rctorch.estimators._storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
 
+# sin(n^1.5) to the last bit, which processors round differently: a classifier knows exact copies.
+TABLE = np.load(FOLDER / "table.npy")
 # Closed forms, so that the inputs outlive any change to a simulator or a random generator.
-TABLE = np.sin(np.arange(240.0).reshape(60, 4) ** 1.5)
 TRACE = np.sin(np.arange(300.0) / 9)
 HELIX = np.c_[
     2.3 * np.cos(1.75 * np.arange(30)), 2.3 * np.sin(1.75 * np.arange(30)), 1.5 * np.r_[:30]

@@ -23,6 +23,7 @@ def generated(x, seed=0, **settings):
     return NoiseTransitionRC(random_state=seed, **settings).fit(x).sample(20_000, 32)
 
 
+@pytest.mark.slow
 def test_the_mean_rate_error_over_nine_systems():
     errors = []
     for name, n_steps in NINE.items():

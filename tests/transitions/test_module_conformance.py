@@ -57,6 +57,8 @@ RECORDERS = {
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("recorder", RECORDERS)
 def test_a_recorded_module_follows_new_inputs(case, recorder):
+    if recorder == "trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no torch.jit.trace")
     module, values, controls = case
     recorded, other = RECORDERS[recorder](module, (values, controls)), (0.9 * values, -controls)
     torch.testing.assert_close(recorded(*other), module(*other))

@@ -55,6 +55,7 @@ def wait_for_trials(journal, n_trials):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
+@pytest.mark.slow
 def test_a_study_resumes_with_every_finished_trial(ending, start_workers, tmp_path):
     journal = tmp_path / "study.log"
     (worker,) = start_workers(1, journal, "study", 10**6, 0.05)
@@ -72,6 +73,7 @@ def test_a_study_resumes_with_every_finished_trial(ending, start_workers, tmp_pa
 
 
 @pytest.mark.parametrize("kind", ["journal", "postgres"])
+@pytest.mark.slow
 def test_two_processes_share_one_study(kind, start_workers, tmp_path):
     if kind == "postgres" and not POSTGRES:
         pytest.skip("RCTORCH_TEST_POSTGRES is not set")

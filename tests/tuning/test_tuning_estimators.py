@@ -201,6 +201,7 @@ def test_what_a_forced_fit_chooses_itself_is_searched_only_if_it_was_given():
     assert "leak_rate" in default_space(NoiseTransitionRC(noise="reservoir", leak_rate=0.3))
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_100_trials():
     used, models_alive = [], []
 
