@@ -236,7 +236,8 @@ def test_a_full_card_is_not_taken_for_a_faulty_kernel():
 @pytest.mark.parametrize("place", ["host", "kernel"])
 def test_an_index_out_of_range_never_reaches_compiled_code(place):
     schedule, problem = driving(2)
-    problem = problem._make(map(to_card, problem._replace(sources=problem.sources + 1)))
+    beyond = problem.sources + 200 - problem.sources.max()  # the last unit may have no edge
+    problem = problem._make(map(to_card, problem._replace(sources=beyond)))
     with on_card(place), pytest.raises(ValueError, match="indices from 0 to 199"):
         schedule.run(problem)
 
