@@ -7,10 +7,13 @@ edges is spelled out in vector lanes, which is several times faster.
 from typing import Any
 
 import numpy as np
+import torch
 
-from rctorch._backend import WIDTH, formula, load, load_like, routine, store, zeros
+from rctorch._backend import WIDTH, formula, load_like, routine, store, zeros
 
 WIDEST = 32  # numbers that one sum holds in registers
+# Eight sums must fit in the registers together, or the loop takes over twice as long.
+_REGISTER = WIDTH if torch.backends.cpu.get_cpu_capability() == "AVX512" else WIDTH // 2
 
 
 @routine
@@ -32,11 +35,11 @@ def sum_neighbours(
     """
     arrays, rows = (out, table, edges[1], edges[2]), edges[0][first : last + 1]
     at = 0
-    if edges[3] and (padded or width >= WIDTH):
+    if edges[3] and (padded or width >= _REGISTER):
         while len(rows) > 8:
             if edges[1][rows[0]] == edges[1][rows[7]]:
-                for run in range(0, width, WIDTH):
-                    _sum_eight_rows(arrays, rows, at, width, max(0, min(run, width - WIDTH)))
+                for run in range(0, width, _REGISTER):
+                    _sum_eight_rows(arrays, rows, at, width, max(0, min(run, width - _REGISTER)))
                 rows, at = rows[8:], at + 8 * width
             else:  # the last rows of a block
                 _sum_sparse(arrays, rows[:2], at, width, padded)
@@ -81,11 +84,11 @@ def _sum_rows(zero: Any, arrays: tuple, rows: np.ndarray, at: int, width: int, l
 def _sum_eight_rows(arrays: tuple, rows: np.ndarray, at: int, width: int, lane: int) -> None:
     """Rows with the same columns share each load, and none of their sums waits for another."""
     out, table, offsets, weights = arrays
-    a = b = c = d = e = f = g = h = zeros(out, WIDTH)
+    a = b = c = d = e = f = g = h = zeros(out, _REGISTER)
     edge, stop = np.uintp(rows[0]), np.uintp(rows[1])
     n, far = stop - edge, np.uintp(4) * (stop - edge)
     while edge < stop:
-        x, i, j = load(table, lane + np.intp(offsets[edge])), edge, edge + n + n
+        x, i, j = load_like(table, lane + np.intp(offsets[edge]), a), edge, edge + n + n
         a, b, c = a + weights[i] * x, b + weights[i + n] * x, c + weights[j] * x
         d, e, f = d + weights[j + n] * x, e + weights[far + i] * x, f + weights[far + i + n] * x
         g, h = g + weights[far + j] * x, h + weights[far + j + n] * x
