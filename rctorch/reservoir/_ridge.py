@@ -158,9 +158,11 @@ def ridge_path(factor: Tensor, n_targets: int, penalties: Tensor) -> Tensor:
     tensor([2., 1.])
     """
     n = len(factor) - n_targets
-    # CUDA's default driver loses the small singular values.
-    driver = "gesvd" if factor.is_cuda else None
-    left, singular, right = torch.linalg.svd(factor[:n, :n], driver=driver)
+    if factor.is_cuda:  # CUDA's default driver loses the small singular values
+        left, singular, right = torch.linalg.svd(factor[:n, :n], driver="gesvd")
+    else:  # on Intel processors, torch's own SVD rounds differently from call to call
+        with serial_blas():
+            left, singular, right = map(torch.tensor, np.linalg.svd(factor[:n, :n].numpy()))
     gains = singular / (singular.square() + penalties[:, None])
     return right.T @ (gains[..., None] * (left.T @ factor[:n, n:]))
 
