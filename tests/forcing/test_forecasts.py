@@ -170,7 +170,9 @@ def test_too_little_data_is_named(model, path):
 def test_the_papers_own_transition_is_caught():
     path = datasets.fetch_lorenz63_forced().data
     true = first_crossing(path[2200:], path[2199])
-    assert abs(announced_by(fitted(path[:2200]), path[:2200], 300) - true) <= 5
+    # About two members in three cross, so among only twenty the majority would hang on rounding.
+    ensemble = fitted(path[:2200]).forecast(path[:2200], 300, 200)
+    assert abs(announced(ensemble, path[2199]) - true) <= 5
 
 
 def test_a_recording_with_no_transition_gives_the_true_rate():
