@@ -162,7 +162,7 @@ def ridge_path(factor: Tensor, n_targets: int, penalties: Tensor) -> Tensor:
         left, singular, right = torch.linalg.svd(factor[:n, :n], driver="gesvd")
     else:  # on Intel processors, torch's own SVD rounds differently from call to call
         with serial_blas():
-            left, singular, right = map(torch.tensor, np.linalg.svd(factor[:n, :n].numpy()))
+            left, singular, right = map(factor.new_tensor, np.linalg.svd(factor[:n, :n].numpy()))
     gains = singular / (singular.square() + penalties[:, None])
     return right.T @ (gains[..., None] * (left.T @ factor[:n, n:]))
 

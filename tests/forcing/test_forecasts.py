@@ -22,8 +22,8 @@ def fitted(X, **settings):
     return NoiseTransitionRC(noise="reservoir", random_state=0, **settings).fit(X)
 
 
-def announced_by(model, history, window):
-    return announced(model.forecast(history, window, 20), history[-1])
+def announced_by(model, history, window, n_members=20):
+    return announced(model.forecast(history, window, n_members), history[-1])
 
 
 def test_unseen_transitions_are_announced_at_the_right_step(model, path):
@@ -171,8 +171,7 @@ def test_the_papers_own_transition_is_caught():
     path = datasets.fetch_lorenz63_forced().data
     true = first_crossing(path[2200:], path[2199])
     # About two members in three cross, so among only twenty the majority would hang on rounding.
-    ensemble = fitted(path[:2200]).forecast(path[:2200], 300, 200)
-    assert abs(announced(ensemble, path[2199]) - true) <= 5
+    assert abs(announced_by(fitted(path[:2200]), path[:2200], 300, n_members=200) - true) <= 5
 
 
 def test_a_recording_with_no_transition_gives_the_true_rate():
